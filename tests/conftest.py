@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import rknnzero as rz
-from rknnzero._backend_choice import choose
+from rknnzero._runtime.choice import choose
 from support import driver, process
 from support.spy import Spy
 

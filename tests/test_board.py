@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 import rknnzero as rz
-from rknnzero import _backend_choice
-from rknnzero._board_library import library_version
+from rknnzero._board.library_version import library_version
+from rknnzero._runtime import choice
 from support import models
 
 
@@ -39,10 +39,10 @@ def test_a_clock_that_makes_no_sense_is_unknown(tmp_path, text):
 @pytest.mark.parametrize("library", ["", "absent.so"])
 def test_the_backend_is_the_one_that_a_session_takes(tmp_path, monkeypatch, machine, library):
     monkeypatch.setattr(os, "uname", lambda: SimpleNamespace(machine=machine))
-    monkeypatch.setattr(_backend_choice, "_warn_of_mock", lambda: None)
+    monkeypatch.setattr(choice, "_warn_of_mock", lambda: None)
     monkeypatch.delenv("RKNNZERO_BACKEND", raising=False)
     monkeypatch.setenv("RKNNZERO_LIBRARY", library)
-    assert rz.board_facts(tmp_path).backend == _backend_choice._automatic()
+    assert rz.board_facts(tmp_path).backend == choice._automatic()
 
 
 @pytest.mark.parametrize(

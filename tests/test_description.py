@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rknnzero._description import describe
 from rknnzero._errors import ModelError
+from rknnzero._formats.description import describe
 
 MODELS = Path(__file__).parent / "models"
 PATH = MODELS / "cpu_only_i8.rknn"

@@ -16,7 +16,7 @@ from pathlib import Path
 import pytest
 
 import rknnzero as rz
-from rknnzero import _backend_choice
+from rknnzero._runtime import choice
 from rknnzero.compat import RKNNLite
 from rknnzero_sys import constants as c
 from rknnzero_sys import ffi
@@ -76,7 +76,7 @@ def test_a_job_that_fails_to_submit_is_not_retried_by_the_library(monkeypatch):
 
 
 def test_repeated_loads_runs_and_failures_leave_nothing_behind(backend, monkeypatch):
-    monkeypatch.setattr(_backend_choice, "overrides", [backend])
+    monkeypatch.setattr(choice, "overrides", [backend])
     (pixels,), _ = models.reference(IMAGE)
     released = []
 

@@ -9,9 +9,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from rknnzero import _linux
 from rknnzero._backend import FLUSH, INVALIDATE
-from rknnzero._linux import LinuxKernel
+from rknnzero._board import linux
+from rknnzero._board.linux import LinuxKernel
 
 DRM_VERSION = 0xC0406400 if ctypes.sizeof(ctypes.c_void_p) == 8 else 0xC0246400
 
@@ -58,7 +58,7 @@ class Tree:
 @pytest.fixture
 def tree(tmp_path, monkeypatch):
     tree = Tree(tmp_path)
-    monkeypatch.setattr(_linux, "fcntl", SimpleNamespace(ioctl=tree.ioctl))
+    monkeypatch.setattr(linux, "fcntl", SimpleNamespace(ioctl=tree.ioctl))
     return tree
 
 
@@ -72,7 +72,7 @@ def refuse(monkeypatch):
                 raise OSError(code, os.strerror(code))
             return open(path, *arguments, **options)
 
-        monkeypatch.setattr(_linux, "open", guarded_open, raising=False)
+        monkeypatch.setattr(linux, "open", guarded_open, raising=False)
 
     return refuse
 
@@ -205,7 +205,7 @@ def test_a_node_that_cannot_be_opened(tree, refuse, monkeypatch, path, mode, cod
     if not node.stat().st_gid:
         os.chown(node, -1, 44)
     tree.add_to_sysfs("renderD129", "RKNPU")
-    monkeypatch.setattr(_linux, "grp", SimpleNamespace(getgrgid=lambda _: SimpleNamespace(gr_name="render")))
+    monkeypatch.setattr(linux, "grp", SimpleNamespace(getgrgid=lambda _: SimpleNamespace(gr_name="render")))
     refuse(node, code)
     explanation = tree.kernel.explain_missing_npu()
     assert str(node) in explanation

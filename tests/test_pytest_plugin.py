@@ -42,7 +42,7 @@ def test_default(mock_npu, again):
     assert subprocess.check_output("echo $RKNNZERO_BACKEND", shell=True) == b"mock\\n"
 
 def test_afterwards():
-    assert not rz._backend_choice.overrides and "RKNNZERO_BACKEND" not in os.environ
+    assert not rz._runtime.choice.overrides and "RKNNZERO_BACKEND" not in os.environ
 """).assert_outcomes(passed=3)
 
 

@@ -44,7 +44,7 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
 @pytest.fixture
 def mock_npu(request: pytest.FixtureRequest) -> Iterator[MockRuntime]:
     """A fresh MockRuntime: the default backend during the test, and checked for leaks after it."""
-    from rknnzero import _backend_choice
+    from rknnzero._runtime import choice
     from rknnzero.mock import MockRuntime
 
     options: dict[str, Any] = {}
@@ -55,11 +55,11 @@ def mock_npu(request: pytest.FixtureRequest) -> Iterator[MockRuntime]:
     mock = MockRuntime(**options)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RKNNZERO_BACKEND", "mock")  # a child process must not reach for the real NPU
-        _backend_choice.overrides.append(mock)
+        choice.overrides.append(mock)
         try:
             yield mock
         finally:
-            _backend_choice.overrides.remove(mock)
+            choice.overrides.remove(mock)
     # The traceback of a test that did not pass holds its objects.
     if getattr(request.node, "_rknnzero_passed", False) and (leaks := mock.leaks()):
         listing = "".join(f"\n- {leak}" for leak in leaks)
@@ -69,7 +69,7 @@ def mock_npu(request: pytest.FixtureRequest) -> Iterator[MockRuntime]:
 @functools.cache
 def _why_no_npu() -> str | None:
     from rknnzero import DeviceError
-    from rknnzero._backend_choice import choose
+    from rknnzero._runtime.choice import choose
 
     try:
         choose("rknn")

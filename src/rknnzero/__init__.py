@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from . import memory
-from ._description import ModelDescription, TensorDescription, describe
+from ._base.exports import lazy_exports
 from ._errors import (
     AllocationError,
     DeviceError,
@@ -16,23 +16,23 @@ from ._errors import (
     StateError,
     UnsupportedError,
 )
-from ._lazy import lazy_exports
+from ._formats.description import ModelDescription, TensorDescription, describe
+from ._formats.quantization import Quantization
 from ._named import Named
-from ._quantization import Quantization
-from ._runtime_memory import RuntimeMemory
-from ._session import Session
-from ._tensor import Tensor
+from ._session.session import Session
+from ._session.tensor import Tensor
 from ._version import __version__
+from .memory._runtime_memory import RuntimeMemory
 
 if TYPE_CHECKING:
     from . import experimental, mock
-    from ._board import BoardFacts, board_facts
-    from ._matmul import Matmul
-    from ._pool import Pool
-    from ._profile import Layer, Profile
-    from ._recording import Recording
-    from ._recording_maker import record
-    from ._sizing import arena_size
+    from ._board.facts import BoardFacts, board_facts
+    from ._formats.recording import Recording
+    from ._matmul.matmul import Matmul
+    from ._pool.pool import Pool
+    from ._session.profile import Layer, Profile
+    from ._session.record import record
+    from ._session.sizing import arena_size
 
 __all__ = [
     "AllocationError",
@@ -70,16 +70,16 @@ if not TYPE_CHECKING:  # or a type checker would accept any name
     __getattr__, __dir__ = lazy_exports(
         globals(),
         {
-            "BoardFacts": "_board",
-            "Layer": "_profile",
-            "Matmul": "_matmul",
-            "Pool": "_pool",
-            "Profile": "_profile",
-            "Recording": "_recording",
-            "arena_size": "_sizing",
-            "board_facts": "_board",
+            "BoardFacts": "_board.facts",
+            "Layer": "_session.profile",
+            "Matmul": "_matmul.matmul",
+            "Pool": "_pool.pool",
+            "Profile": "_session.profile",
+            "Recording": "_formats.recording",
+            "arena_size": "_session.sizing",
+            "board_facts": "_board.facts",
             "experimental": "experimental",
             "mock": "mock",
-            "record": "_recording_maker",
+            "record": "_session.record",
         },
     )

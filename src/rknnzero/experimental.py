@@ -12,14 +12,14 @@ from typing import Any
 from rknnzero_sys import constants as c
 from rknnzero_sys import ffi
 
-from ._checks import whole_number
-from ._engine import Engine
+from ._base.checks import whole_number
+from ._base.guard import guarded
+from ._base.interrupts import uninterrupted
 from ._errors import DeviceError, Error, InputError, UnsupportedError
-from ._guard import guarded
-from ._interrupts import uninterrupted
-from ._loading import Loaded, Model, load
-from ._options import Options
-from ._session import Session
+from ._session.engine import Engine
+from ._session.loading import Loaded, Model, load
+from ._session.options import Options
+from ._session.session import Session
 from .memory import Buffer
 
 __all__ = ["FencedSession", "buffer_from_mb_blk"]

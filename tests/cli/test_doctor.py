@@ -15,7 +15,7 @@ import pytest
 
 import rknnzero as rz
 import rknnzero_sys
-from rknnzero import _linux
+from rknnzero._board import linux
 from rknnzero.cli import main
 from support import models
 
@@ -80,8 +80,8 @@ def system(tmp_path, monkeypatch):
         else:
             monkeypatch.setenv("RKNNZERO_LIBRARY", str(library))
         monkeypatch.setattr(rz, "board_facts", functools.partial(rz.board_facts, tmp_path))
-        monkeypatch.setattr(_linux, "fcntl", SimpleNamespace(ioctl=ioctl))
-        monkeypatch.setattr(_linux, "open", refusing(open), raising=False)
+        monkeypatch.setattr(linux, "fcntl", SimpleNamespace(ioctl=ioctl))
+        monkeypatch.setattr(linux, "open", refusing(open), raising=False)
         monkeypatch.setattr(os, "open", refusing(os.open))
         monkeypatch.setattr(os, "uname", lambda: SimpleNamespace(machine=machine))
         monkeypatch.setattr(sys, "platform", "linux")

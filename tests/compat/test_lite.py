@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import rknnzero as rz
-from rknnzero import _backend_choice
+from rknnzero._runtime import choice
 from rknnzero.compat import RKNNLite
 from rknnzero_sys import constants as c
 from support import models, process
@@ -23,7 +23,7 @@ IMAGE = "cpu_only_image_i8"
 @pytest.fixture
 def npu(spy, monkeypatch):
     """The default backend, since RKNNLite takes none."""
-    monkeypatch.setattr(_backend_choice, "overrides", [spy])
+    monkeypatch.setattr(choice, "overrides", [spy])
     yield spy
     spy.calls.clear()
 
@@ -61,7 +61,7 @@ def test_frigate_passes_masks_and_views_and_releases_in_a_destructor(npu, mask):
 @pytest.mark.parametrize("mask", [1, 3, 7, RKNNLite.NPU_CORE_ALL])
 def test_frigates_masks_are_not_sent_to_a_one_core_soc(monkeypatch, mask):
     spy = Spy(rz.mock.MockRuntime(soc="rk3568"))
-    monkeypatch.setattr(_backend_choice, "overrides", [spy])
+    monkeypatch.setattr(choice, "overrides", [spy])
     loaded("classifier_i8_rk3566", core_mask=mask).release()
     assert "rknn_set_core_mask" not in spy.names()
 

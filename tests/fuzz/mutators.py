@@ -8,7 +8,7 @@ import json
 import re
 import struct
 
-from rknnzero._recording_manifest import array_types, parse, stored_size
+from rknnzero._formats.recording_manifest import array_types, parse, stored_size
 
 NUMBERS = [-(2**31), -129, -1, *range(10), 16, 17, 64, 255, 65536, 2**31 - 1, 2**32 - 1, 2**32, 10**400]
 FLOATS = [0.0, -1.0, 0.5, 1e-45, 1e-30, 1e29, 1e308, 5e-324, float("inf"), float("nan")]

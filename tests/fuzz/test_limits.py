@@ -13,7 +13,8 @@ from pathlib import Path
 import pytest
 
 import rknnzero as rz
-from rknnzero import _description, _json, _model_file, _profile, _recording_file, _recording_manifest
+from rknnzero._formats import bounded_json, description, model_file, recording_file, recording_manifest
+from rknnzero._session import profile
 from rknnzero.deploy import _toml
 from rknnzero_sys import constants as c
 
@@ -34,28 +35,28 @@ def test_the_manual_states_the_limits_of_the_code():
     page = (TESTS.parent / "docs" / "limits.md").read_text().partition("## Fuzzing")[0]
     rows = re.findall(r"^\| (\w+) \| (.+) \| ([\d,]+) ?(\w*) \|$", page, re.MULTILINE)
     assert {f"{reader}: {what}": int(n.replace(",", "")) * units[unit] for reader, what, n, unit in rows} == {
-        "Model: Bytes of the JSON description": _model_file.MAX_TEXT_BYTES,
-        "Model: Bytes of the texts in the body, in all": _model_file.MAX_TEXT_BYTES,
-        "Model: Nesting": _json.MAX_NESTING,
-        "Model: Commas in each text": _json.MAX_COMMAS,
-        "Model: Quotes and brackets in each text": _json.MAX_QUOTES_AND_BRACKETS,
-        "Model: Dimensions of a tensor": _description.MAX_DIMS,
-        "Model: Custom operators": _description.MAX_CUSTOM_OPS,
-        "Recording: Bytes of data": _recording_file.MAX_DATA_BYTES,
-        "Recording: Bytes of manifest": _recording_file.MAX_MANIFEST_BYTES,
-        "Recording: Nesting": _json.MAX_NESTING,
-        "Recording: Commas, quotes and opening brackets": _recording_manifest.MAX_MARKS,
-        "Recording: Quotes and brackets": _json.MAX_QUOTES_AND_BRACKETS,
-        "Recording: Bytes of each text": _recording_manifest.MAX_STRING_BYTES,
-        "Recording: Runs": _recording_manifest.MAX_RUNS,
-        "Recording: Arrays, in all": _recording_manifest.MAX_ARRAYS,
-        "Recording: Inputs, or outputs": _recording_manifest.MAX_TENSORS,
+        "Model: Bytes of the JSON description": model_file.MAX_TEXT_BYTES,
+        "Model: Bytes of the texts in the body, in all": model_file.MAX_TEXT_BYTES,
+        "Model: Nesting": bounded_json.MAX_NESTING,
+        "Model: Commas in each text": bounded_json.MAX_COMMAS,
+        "Model: Quotes and brackets in each text": bounded_json.MAX_QUOTES_AND_BRACKETS,
+        "Model: Dimensions of a tensor": description.MAX_DIMS,
+        "Model: Custom operators": description.MAX_CUSTOM_OPS,
+        "Recording: Bytes of data": recording_file.MAX_DATA_BYTES,
+        "Recording: Bytes of manifest": recording_file.MAX_MANIFEST_BYTES,
+        "Recording: Nesting": bounded_json.MAX_NESTING,
+        "Recording: Commas, quotes and opening brackets": recording_manifest.MAX_MARKS,
+        "Recording: Quotes and brackets": bounded_json.MAX_QUOTES_AND_BRACKETS,
+        "Recording: Bytes of each text": recording_manifest.MAX_STRING_BYTES,
+        "Recording: Runs": recording_manifest.MAX_RUNS,
+        "Recording: Arrays, in all": recording_manifest.MAX_ARRAYS,
+        "Recording: Inputs, or outputs": recording_manifest.MAX_TENSORS,
         "Recording: Dimensions of a tensor": c.RKNN_MAX_DIMS,
         "Recording: Dynamic shapes": c.RKNN_MAX_DYNAMIC_SHAPE_NUM,
-        "Profile: Characters": _profile._MOST_CHARACTERS,
-        "Profile: Lines": _profile._MOST_LINES,
-        "Profile: Characters of a line": _profile._LONGEST_LINE,
-        "Profile: Columns": _profile._MOST_COLUMNS,
+        "Profile: Characters": profile._MOST_CHARACTERS,
+        "Profile: Lines": profile._MOST_LINES,
+        "Profile: Characters of a line": profile._LONGEST_LINE,
+        "Profile: Columns": profile._MOST_COLUMNS,
         "Manifest: Bytes": _toml.MAX_BYTES,
         "Manifest: Nesting of lists, tables and dotted keys": _toml.MAX_NESTING,
     }
@@ -82,7 +83,7 @@ def recording_that_lists(runs, rows):
     manifest = json.loads(split_recording(RECORDING)[0])
     manifest["runs"] = [0] * runs
     manifest["attributes"]["INPUT"][0]["dims"] = [rows, 64]
-    size = runs * sum(_recording_manifest.stored_size(*kind) for kind in _recording_manifest.array_types(manifest)[0])
+    size = runs * sum(recording_manifest.stored_size(*kind) for kind in recording_manifest.array_types(manifest)[0])
     text = json.dumps(manifest).encode()
     head = RECORDING[:12] + struct.pack("<IQ", len(text), size)
     return head + hashlib.sha256(head + text).digest() + bytes(32) + text, size
@@ -98,7 +99,7 @@ def hostile_files():
     over = "ModelError.*over the limit"
     yield "model-body", HEADER[:16] + struct.pack("<Q", 2**63) + MODEL[24:], 0, "ModelError.*lengths do not fit"
     yield "model-block", MODEL[: -len(BLOCK) - 8] + struct.pack("<Q", 1 << 30), 1 << 30, over
-    half = b"a" * (_model_file.MAX_TEXT_BYTES // 2)
+    half = b"a" * (model_file.MAX_TEXT_BYTES // 2)
     yield "model-texts", with_text(half, CUSTOM_STRING_SLOT, body=edit_body_text(BODY, lambda _: half)), 0, over
     yield "model-deep", with_block(b'{"a":' * 100_000), 0, "ModelError.*nests deeper"
     yield "model-deep-details", with_text(b"{'a':" + b"(" * 100_000), 0, "ModelError.*nests deeper"
@@ -121,7 +122,7 @@ def hostile_files():
     yield "recording-escapes", join_recording(b'"' + b"\\n" * 4_000_000 + b'"', b""), 0, "ModelError.*is no dict"
     yield "recording-bomb", bomb, 0, "ModelError.*not a recording"
 
-    yield "profile-long", TABLE, _profile._MOST_CHARACTERS, "0 layers"
+    yield "profile-long", TABLE, profile._MOST_CHARACTERS, "0 layers"
     yield "profile-lines", b"--\n" * 5_000_000 + TABLE, 0, "0 layers"
     yield "profile-other-line-ends", b"--\f" * 5_000_000 + TABLE, 0, "0 layers"
     yield "profile-deep", TABLE.replace(b"(4)", b"(" * 60_000), 0, "0 layers"
@@ -167,7 +168,7 @@ def test_a_2_gib_model_is_described_from_a_few_pages(tmp_path):
 
 
 def test_a_table_may_have_only_so_many_columns():
-    spare = _profile._MOST_COLUMNS - 12
+    spare = profile._MOST_COLUMNS - 12
     blank_names = [re.sub(rb"\w+Operator:x|Conv:a b", b"", wide_table(n)).decode() for n in (spare, spare + 1)]
     assert [len(rz.Profile.parse(text).layers) for text in blank_names] == [4, 0]
 
@@ -193,4 +194,4 @@ def test_impossible_values_are_refused(model, reason):
 @pytest.mark.parametrize("text", ["a'b", 'a"b', "'\"", "\\", "\\'\"\\\\", "\\x27", "é\n\u4e00\0", "[(None"])
 def test_strings_survive_both_parsers(text):
     value = {text: [text * 40, 1]}
-    assert _json.parse_literal(repr(value)) == _json.parse_json(json.dumps(value)) == value
+    assert bounded_json.parse_literal(repr(value)) == bounded_json.parse_json(json.dumps(value)) == value

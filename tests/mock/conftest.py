@@ -106,7 +106,7 @@ class Raw:
 
     def with_function(self, name, function=None, flags=0):
         """A context that needs no onnxruntime. By default each output is a ramp times the first input's mean."""
-        from rknnzero._description import describe
+        from rknnzero._formats.description import describe
 
         path = MODELS / f"{name}.rknn"
         ramps = [np.linspace(-1, 1, np.prod(t.shape)).reshape(t.shape) for t in describe(path).outputs]

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from rknnzero._backend import FLUSH
-from rknnzero._backend_choice import choose
-from rknnzero._description import describe
+from rknnzero._formats.description import describe
+from rknnzero._runtime.choice import choose
 from rknnzero.mock import MockRuntime
 from rknnzero_sys import constants as c
 from rknnzero_sys import ffi

@@ -9,7 +9,7 @@ import pytest
 import rknnzero as rz
 from rknnzero import memory
 from rknnzero._backend import SYNC_END
-from rknnzero._description import describe
+from rknnzero._formats.description import describe
 from rknnzero.experimental import FencedSession
 from rknnzero.memory._mapping import Mapping
 from support import models

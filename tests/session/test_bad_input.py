@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import rknnzero as rz
-from rknnzero._arrays import fit, layouts_to_try
-from rknnzero._context import Attr
-from rknnzero._plans import plan_input
+from rknnzero._runtime.context import Attr
+from rknnzero._tensors.feeding import fit, layouts_to_try
+from rknnzero._tensors.plans import plan_input
 from support import models, process
 
 IMAGE = "cpu_only_image_i8"

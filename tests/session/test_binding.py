@@ -91,7 +91,7 @@ def test_importing_twice_shares_one_mapping_and_survives_either_close(backend):
 
 @pytest.mark.emulated
 def test_a_new_buffer_at_an_old_address_is_imported_anew(monkeypatch):
-    backend = rz._backend_choice.choose("rknn")
+    backend = rz._runtime.choice.choose("rknn")
     addresses = []
     with rz.Session(models.path("classifier_i8"), backend=backend) as session:
         # The emulator hardly ever reuses an address by itself.

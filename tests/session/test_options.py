@@ -5,7 +5,7 @@ import pytest
 
 import rknnzero as rz
 from rknnzero._backend import FLUSH, INVALIDATE
-from rknnzero._calls import knows
+from rknnzero._runtime.calls import knows
 from rknnzero_sys import SINCE
 from rknnzero_sys import constants as c
 from support import driver, models

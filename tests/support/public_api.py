@@ -20,10 +20,10 @@ OPERATIONS = "rknnzero.deploy.operations"  # it needs pyinfra, and so Python 3.1
 NOT_CONSTRUCTED = ("Buffer", "DeclaredModel", "Fault", "Library", "Manifest", "Recording", "Tensor")
 # Private classes whose objects users still get, by the way to one.
 HANDED_OUT = {
-    "rknnzero.BoardFacts.clock": "_board.Clock",
-    "rknnzero.Recording.runs[]": "_recording.RecordedRun",
-    "rknnzero.Session.memory_usage": "_session.MemoryUsage",
-    "rknnzero.Session.versions": "_context.Versions",
+    "rknnzero.BoardFacts.clock": "_board.facts.Clock",
+    "rknnzero.Recording.runs[]": "_formats.recording.RecordedRun",
+    "rknnzero.Session.memory_usage": "_session.session.MemoryUsage",
+    "rknnzero.Session.versions": "_runtime.context.Versions",
     "rknnzero.compat.RKNNLite.rknn_runtime": "compat._runtime.Runtime",
     "rknnzero.compat.RKNNLite.rknn_runtime.get_tensor_attr()": "compat._runtime.TensorAttr",
     "rknnzero.deploy.Manifest.samples[]": "deploy._manifest.Sample",

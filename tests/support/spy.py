@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from rknnzero._backend_choice import choose
+from rknnzero._runtime.choice import choose
 from rknnzero_sys import ffi
 
 

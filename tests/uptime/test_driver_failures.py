@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import rknnzero as rz
-from rknnzero import _loading
-from rknnzero._backend_choice import choose
+from rknnzero._runtime.choice import choose
+from rknnzero._session import loading
 from support import driver, models
 from uptime.census import census, forked, growth
 from uptime.stories import LONG, STORIES, attempting, reference, some
@@ -121,7 +121,7 @@ def test_a_model_that_the_runtime_refuses_leaves_nothing(monkeypatch, name):
         assert not growth(before)
 
     load_and_check("cpu_only_2d_fp16")
-    monkeypatch.setattr(_loading, "_check_runnable", lambda *args: None)
+    monkeypatch.setattr(loading, "_check_runnable", lambda *args: None)
     assert forked(child) == ""
 
 

@@ -10,7 +10,7 @@ import time
 import pytest
 
 import rknnzero as rz
-from rknnzero._guard import Guard
+from rknnzero._base.guard import Guard
 from support import models
 from uptime.census import census, growth, linux_only
 from uptime.interrupter import Interrupter

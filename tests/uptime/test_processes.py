@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import rknnzero as rz
-from rknnzero import _guard, memory
+from rknnzero import memory
+from rknnzero._base import guard
 from support import models, process
 from uptime.census import forked, linux_only
 from uptime.stories import LONG
@@ -51,7 +52,7 @@ def test_a_fork_waits_until_no_thread_is_inside_the_runtime(spy, call):
 
 
 def test_a_child_refuses_to_load_if_the_fork_could_not_wait(spy, monkeypatch):
-    monkeypatch.setattr(_guard, "_FORK_PATIENCE", 0.01)
+    monkeypatch.setattr(guard, "_FORK_PATIENCE", 0.01)
     forked_off = threading.Event()
     inside = pause_in(spy, "rknn_run", until=forked_off.wait)
     with ThreadPoolExecutor(1) as thread:

@@ -6,7 +6,7 @@ import itertools
 import os
 import threading
 
-from rknnzero import _linux
+from rknnzero._board import linux
 from rknnzero.memory import _mapping
 from rknnzero_sys import ffi
 
@@ -30,7 +30,7 @@ class Tripwire:
         self.kernel = _Table(self, backend.kernel, {"heaps", "allocate", "sync", "sync_range"}.__contains__)
         libc = _Table(self, _mapping._libc(), "mmap".__eq__)
         monkeypatch.setattr(_mapping, "_libc", lambda: libc)
-        for module in (_mapping, _linux):
+        for module in (_mapping, linux):
             monkeypatch.setattr(module, "os", _Table(self, os, {"fstat", "dup2", "open", "listdir"}.__contains__))
             monkeypatch.setattr(module, "fcntl", _Table(self, module.fcntl, {"fcntl", "ioctl"}.__contains__))
         monkeypatch.setattr(threading.Thread, "start", self.watch("start", threading.Thread.start))

@@ -8,8 +8,8 @@ import threading
 import weakref
 from typing import Protocol
 
-from ._errors import StateError
-from ._guard import members, wait_for_runtime_calls
+from .._errors import StateError
+from .guard import members, wait_for_runtime_calls
 
 
 class _Closable(Protocol):

@@ -10,8 +10,8 @@ import weakref
 from collections import deque
 from typing import Any, Callable, TypeVar, cast
 
-from ._errors import StateError
-from ._interrupts import LateInterrupt, end_hold, uninterrupted
+from .._errors import StateError
+from .interrupts import LateInterrupt, end_hold, uninterrupted
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 Member = TypeVar("Member")

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import rknnzero_sys
 
-from . import _soc
-from ._board_library import library_version
-from ._linux import LinuxKernel
+from .library_version import library_version
+from .linux import LinuxKernel
+from .soc import core_count, is_known
 
 _CONTAINER_MARKS = (".dockerenv", "run/.containerenv", "run/systemd/container", "run/secrets/kubernetes.io")
 
@@ -70,7 +70,7 @@ def board_facts(root: str | os.PathLike[str] = "/") -> BoardFacts:
         backend=os.environ.get("RKNNZERO_BACKEND") or automatic,
         container=any(os.path.exists(Path(root, mark)) for mark in _CONTAINER_MARKS),
         soc=soc,
-        cores=_soc.core_count(soc) if soc and _soc.is_known(soc) else None,
+        cores=core_count(soc) if soc and is_known(soc) else None,
         driver=kernel.driver(),
         driver_version=kernel.driver_version(),
         device=kernel.npu_node(),

@@ -7,7 +7,7 @@ import re
 
 from rknnzero_sys import version_floor
 
-from ._backend import Runtime
+from .._backend import Runtime
 
 # The line that the runtime logs when it starts. `strings librknnrt.so` shows it too.
 _BANNER = re.compile(rb"librknnrt version: (\d+\.\d+[!-~]*)")

@@ -7,9 +7,9 @@ from typing import Any
 
 from rknnzero_sys import ffi
 
-from ._backend import Runtime
-from ._errors import ModelError
-from ._model_file import open_model
+from .._backend import Runtime
+from .._errors import ModelError
+from .._formats.model_file import open_model
 
 DECLARED_FORMAT = 0xFFFF  # no toolkit writes it
 DECLARED_START = b"RKNN\0\0\0\0" + DECLARED_FORMAT.to_bytes(8, "little")

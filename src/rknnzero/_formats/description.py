@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from ._json import BrokenStringError, parse_json, parse_literal
-from ._model_file import Model, Source, has_root_table, open_model, read_body_strings, read_container, search_body
+from .bounded_json import BrokenStringError, parse_json, parse_literal
+from .model_file import Model, Source, has_root_table, open_model, read_body_strings, read_container, search_body
 
 MAX_CUSTOM_OPS = 4096
 MAX_DIMS = 16  # What the runtime's tensor attributes can hold.

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple, Union
 
-from ._errors import AllocationError, ModelError
+from .._errors import AllocationError, ModelError
 
 Model = Union[str, "os.PathLike[str]", bytes, bytearray, memoryview]
 

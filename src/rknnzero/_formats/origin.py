@@ -6,7 +6,7 @@ import os
 import zlib
 from typing import NamedTuple
 
-from ._errors import ModelError
+from .._errors import ModelError
 
 _CHUNK = 1 << 20
 

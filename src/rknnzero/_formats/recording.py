@@ -7,10 +7,10 @@ import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from . import _recording_file
-from ._description import describe
-from ._errors import AllocationError, ModelError
-from ._model_file import Model, open_model
+from .._errors import AllocationError, ModelError
+from . import recording_file
+from .description import describe
+from .model_file import Model, open_model
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -39,9 +39,9 @@ class Recording:
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = _recording_file.checked_path(path)
+        self.path = recording_file.checked_path(path)
         try:
-            self._manifest, arrays = _recording_file.read(self.path)
+            self._manifest, arrays = recording_file.read(self.path)
             ins, outs = ([tensor["name"] for tensor in self._manifest[side]] for side in ("inputs", "outputs"))
             self.runs = tuple(RecordedRun(dict(zip(ins, run)), dict(zip(outs, run[len(ins) :]))) for run in arrays)
         except MemoryError:

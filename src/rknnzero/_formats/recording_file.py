@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
-from ._errors import InputError, ModelError
-from ._recording_manifest import array_types, parse, stored_size
+from .._errors import InputError, ModelError
+from .recording_manifest import array_types, parse, stored_size
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -9,8 +9,8 @@ import numpy as np
 
 from rknnzero_sys import constants as c
 
-from ._json import parse_json
-from ._plans import DTYPES
+from .._tensors.plans import DTYPES
+from .bounded_json import parse_json
 
 MAX_MARKS = 2_000_000  # commas, quotes and opening brackets: they bound what parsing allocates
 MAX_TENSORS = 1024

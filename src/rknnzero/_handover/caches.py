@@ -7,12 +7,12 @@ import mmap
 from collections.abc import Iterable
 from typing import Callable, NamedTuple
 
-from ._backend import FLUSH, INVALIDATE, Kernel
-from ._context import LAST_OBSERVED_VERSION
-from ._options import log
-from ._slot import Slot
-from .memory import Buffer
-from .memory._mapping import Mapping
+from .._backend import FLUSH, INVALIDATE, Kernel
+from .._runtime.context import LAST_OBSERVED_VERSION
+from .._session.options import log
+from .._session.slot import Slot
+from ..memory import Buffer
+from ..memory._mapping import Mapping
 
 Step = Callable[[], object]
 

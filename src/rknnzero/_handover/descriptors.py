@@ -8,11 +8,11 @@ from typing import Any, Callable
 
 from rknnzero_sys import ffi
 
-from ._backend import Runtime
-from ._context import Context
-from ._errors import AllocationError, InputError, UnsupportedError
-from .memory import Buffer
-from .memory._mapping import CACHE_LINE, Lease, Mapping
+from .._backend import Runtime
+from .._errors import AllocationError, InputError, UnsupportedError
+from .._runtime.context import Context
+from ..memory import Buffer
+from ..memory._mapping import CACHE_LINE, Lease, Mapping
 
 # More than any camera's ring. It bounds what slices of one long-lived block can pile up.
 _MOST_IDLE = 256

@@ -11,18 +11,18 @@ import numpy as np
 from rknnzero_sys import constants as c
 from rknnzero_sys import ffi
 
-from ._backend import Backend
-from ._caches import Caches, Range, Step, is_safe_for_tensors
-from ._calls import call
-from ._context import LAST_OBSERVED_VERSION, Context
-from ._descriptors import Descriptor, check_reachable
-from ._errors import InputError, StateError, UnsupportedError
-from ._loading import region_size
-from ._matmul_data import padded, storage_dtype, store_native_b
-from ._matmul_plan import BITS, MatmulPlan, Scales
-from ._runtime_memory import RuntimeMemory
-from .memory import Buffer
-from .memory._allocator import DEFAULT_ALIGNMENT, borrow
+from .._backend import Backend
+from .._errors import InputError, StateError, UnsupportedError
+from .._handover.caches import Caches, Range, Step, is_safe_for_tensors
+from .._handover.descriptors import Descriptor, check_reachable
+from .._runtime.calls import call
+from .._runtime.context import LAST_OBSERVED_VERSION, Context
+from .._session.loading import region_size
+from ..memory import Buffer
+from ..memory._allocator import DEFAULT_ALIGNMENT, borrow
+from ..memory._runtime_memory import RuntimeMemory
+from .packing import padded, storage_dtype, store_native_b
+from .plan import BITS, MatmulPlan, Scales
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -8,22 +8,22 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import _soc
-from ._arrays import as_array
-from ._backend import Backend
-from ._backend_choice import BackendChoice, choose
-from ._checks import one_of, whole_number
-from ._errors import InputError, StateError
-from ._exit import close_at_exit
-from ._guard import Guard, guarded
-from ._interrupts import uninterrupted
-from ._loading import chosen_allocator
-from ._matmul_data import check_b, convert, load_c, store_a
-from ._matmul_engine import Job, MatmulEngine
-from ._matmul_plan import Scales, b_quant_type, choose_types, plan_matmul, scales_of
-from ._options import core_mask
-from ._runtime_memory import RuntimeMemory
-from .memory import Allocator
+from .._backend import Backend
+from .._base.checks import one_of, whole_number
+from .._base.exit import close_at_exit
+from .._base.guard import Guard, guarded
+from .._base.interrupts import uninterrupted
+from .._board.soc import core_count
+from .._errors import InputError, StateError
+from .._runtime.choice import BackendChoice, choose
+from .._session.loading import chosen_allocator
+from .._session.options import core_mask
+from .._tensors.feeding import as_array
+from ..memory import Allocator
+from ..memory._runtime_memory import RuntimeMemory
+from .engine import Job, MatmulEngine
+from .packing import check_b, convert, load_c, store_a
+from .plan import Scales, b_quant_type, choose_types, plan_matmul, scales_of
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -74,7 +74,7 @@ class Matmul:
         fixed_scales = {"A": scales_of(plan, "a", a_scale), "C": scales_of(plan, "c", c_scale)}
         self._b_scales = scales_of(plan, "b", b_scale, b_zero_point)
         core = None if core is None else whole_number("core", core)
-        mask = core_mask(core, _soc.core_count(chosen.kernel.soc() or ""))
+        mask = core_mask(core, core_count(chosen.kernel.soc() or ""))
         quant_type = b_quant_type(plan, self._b_scales)
         if types.c == "int8" and c_scale is None:
             raise InputError("an int8 result needs c_scale: the largest product that you expect, divided by 127")

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ._errors import InputError
-from ._matmul_plan import BITS, MatmulPlan
+from .._errors import InputError
+from .plan import BITS, MatmulPlan
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -10,11 +10,11 @@ import numpy as np
 from rknnzero_sys import constants as c
 from rknnzero_sys import version_floor
 
-from . import _soc
-from ._backend import Backend
-from ._calls import require
-from ._checks import round_up, whole_number
-from ._errors import InputError, UnsupportedError
+from .._backend import Backend
+from .._base.checks import round_up, whole_number
+from .._board.soc import family
+from .._errors import InputError, UnsupportedError
+from .._runtime.calls import require
 
 BITS = {"int4": 4, "int8": 8, "int16": 16, "float16": 16, "int32": 32, "float32": 32}
 MOST_ROWS = 1024
@@ -81,7 +81,7 @@ def plan_matmul(backend: Backend, types: Types, shape: tuple[int, ...], rows: An
             f"a B of {types.b} may have at most {most_n} columns, and this one has {n}. "
             "Cut it into blocks of columns, make a Matmul of each, and join their results"
         )
-    small_tiles = _soc.family(backend.kernel.soc() or "") in ("rk3566", "rk3562") and version >= (1, 6, 0)
+    small_tiles = family(backend.kernel.soc() or "") in ("rk3566", "rk3562") and version >= (1, 6, 0)
     n_multiple = 64 if types.b == "int4" else 16 if small_tiles else 32
     # The repack function of 2.0.0b0 has another signature under the same name, so it is never called. Sources
     # disagree on the order of a native int4, and a long B is packed in pieces: those are left to the runtime.
@@ -95,7 +95,7 @@ def choose_types(backend: Backend, given: np.dtype[Any], a_dtype: Any, b_dtype: 
     b = _name("b_dtype", b_dtype) or ("float16" if given.kind == "f" else "int8")
     a, result = _name("a_dtype", a_dtype) or b, _name("c_dtype", c_dtype)
     soc = backend.kernel.soc()
-    listed = _TYPES.get(_soc.family(soc or ""), _EVERYWHERE)
+    listed = _TYPES.get(family(soc or ""), _EVERYWHERE)
     for types in listed:
         if (types.a, types.b) == (a, b) and result in (None, types.c):
             if types not in _EVERYWHERE:  # those two are older than their names

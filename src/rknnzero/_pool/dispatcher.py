@@ -12,10 +12,10 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Any, Callable
 
-from ._errors import AllocationError, StateError
-from ._guard import Guard, guarded, members
-from ._interrupts import uninterrupted
-from ._session import Session
+from .._base.guard import Guard, guarded, members
+from .._base.interrupts import uninterrupted
+from .._errors import AllocationError, StateError
+from .._session.session import Session
 
 _running: weakref.WeakSet[Dispatcher] = weakref.WeakSet()
 

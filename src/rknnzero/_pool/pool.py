@@ -15,20 +15,20 @@ from typing import TYPE_CHECKING, Any, Callable, TypeVar
 
 import numpy as np
 
-from . import _soc
-from ._checks import whole_number
-from ._dispatcher import Dispatcher, Request
-from ._engine import Engine
-from ._errors import InputError, QueueFullError, StateError
-from ._feeding import by_position, conform
-from ._guard import when_collected
-from ._interrupts import uninterrupted
-from ._loading import Loaded, Model, load
-from ._model_plans import check_options
-from ._named import Named
-from ._options import Cores, Options, core_numbers
-from ._session import Session
-from ._tensor import Tensor
+from .._base.checks import whole_number
+from .._base.guard import when_collected
+from .._base.interrupts import uninterrupted
+from .._board.soc import core_count
+from .._errors import InputError, QueueFullError, StateError
+from .._named import Named
+from .._session.engine import Engine
+from .._session.loading import Loaded, Model, load
+from .._session.options import Cores, Options, core_numbers
+from .._session.planning import check_options
+from .._session.session import Session
+from .._session.tensor import Tensor
+from .._tensors.positions import by_position, conform
+from .dispatcher import Dispatcher, Request
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -213,7 +213,7 @@ class Pool:
 
 def _open_sessions(model: Model, options: Options, count: int | None, cores: Cores) -> list[tuple[Session, object]]:
     def check(loaded: Loaded) -> None:
-        _cores_to_use(cores, _soc.core_count(loaded.soc))
+        _cores_to_use(cores, core_count(loaded.soc))
         check_options(loaded)
 
     contexts = [first := load(model, options, check=check)]
@@ -221,7 +221,7 @@ def _open_sessions(model: Model, options: Options, count: int | None, cores: Cor
     try:
         # A batch spreads itself over the cores. Its duplicates crash, and dynamic models have none.
         batch = first.description.batch_size > 1
-        available = _soc.core_count(first.soc)
+        available = core_count(first.soc)
         places = _cores_to_use("auto" if batch and cores is None else cores, available)
         count = count or _WORKERS_PER_CORE * (1 if batch else available if places == [None] else len(places))
         while len(contexts) < count:  # before any bind, which a duplicate would inherit

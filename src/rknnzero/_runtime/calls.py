@@ -5,8 +5,8 @@ from __future__ import annotations
 from rknnzero_sys import SINCE, SymbolError, parse_version, version_floor
 from rknnzero_sys import constants as c
 
-from ._backend import Runtime
-from ._errors import AllocationError, DeviceError, Error, ModelError, UnsupportedError
+from .._backend import Runtime
+from .._errors import AllocationError, DeviceError, Error, ModelError, UnsupportedError
 
 _SEE_STDERR = "The runtime's own message, if it has one, is on stderr"
 _DRIVER = "Look for rknpu errors in dmesg"

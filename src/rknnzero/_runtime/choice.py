@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, NamedTuple, Union
 
 import rknnzero_sys
 
-from ._backend import Backend, Kernel, Runtime
-from ._errors import DeviceError, InputError, users_frame
-from ._linux import LinuxKernel
-from ._real_runtime import RealRuntime
+from .._backend import Backend, Kernel, Runtime
+from .._board.librknnrt import RealRuntime
+from .._board.linux import LinuxKernel
+from .._errors import DeviceError, InputError, users_frame
 
 if TYPE_CHECKING:
-    from .mock import MockRuntime
+    from ..mock import MockRuntime
 
 BackendChoice = Union[str, "MockRuntime", Backend, None]
 
@@ -66,7 +66,7 @@ def _warn_of_mock() -> None:
 
 @functools.cache
 def _shared_mock() -> Backend:
-    from .mock import MockRuntime
+    from ..mock import MockRuntime
 
     return MockRuntime()
 

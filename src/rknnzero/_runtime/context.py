@@ -8,12 +8,12 @@ from typing import Any, Callable, NamedTuple
 from rknnzero_sys import constants as c
 from rknnzero_sys import ffi, parse_version, version_floor
 
-from ._backend import Backend
-from ._calls import call
-from ._errors import ModelError
-from ._exit import check_not_exiting
-from ._guard import Guard, check_runtime_usable, when_collected
-from ._interrupts import uninterrupted
+from .._backend import Backend
+from .._base.exit import check_not_exiting
+from .._base.guard import Guard, check_runtime_usable, when_collected
+from .._base.interrupts import uninterrupted
+from .._errors import ModelError
+from .calls import call
 
 # Workarounds that rest on what a runtime was seen to do, and not on its manual, stop at this version.
 LAST_OBSERVED_VERSION = (1, 5, 2)

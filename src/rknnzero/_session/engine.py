@@ -9,22 +9,22 @@ from typing import Any, Callable
 from rknnzero_sys import constants as c
 from rknnzero_sys import ffi
 
-from . import _soc
-from ._caches import Caches, Range, Step, is_safe_for_tensors
-from ._calls import failure
-from ._context import Context
-from ._descriptors import Descriptor, Descriptors, check_reachable
-from ._errors import InputError, StateError
-from ._exit import close_at_exit
-from ._guard import guarded
-from ._interrupts import uninterrupted
-from ._loading import Loaded, borrow_region, region_size
-from ._model_plans import plan_model
-from ._options import assign_cores, log
-from ._runtime_memory import RuntimeMemory
-from ._shape_switch import ShapeSwitch
-from ._slot import ANCHOR_OFFSET, Slot, own_size
-from .memory import Buffer
+from .._base.exit import close_at_exit
+from .._base.guard import guarded
+from .._base.interrupts import uninterrupted
+from .._board.soc import core_count
+from .._errors import InputError, StateError
+from .._handover.caches import Caches, Range, Step, is_safe_for_tensors
+from .._handover.descriptors import Descriptor, Descriptors, check_reachable
+from .._runtime.calls import failure
+from .._runtime.context import Context
+from ..memory import Buffer
+from ..memory._runtime_memory import RuntimeMemory
+from .loading import Loaded, borrow_region, region_size
+from .options import assign_cores, log
+from .planning import plan_model
+from .shape_switch import ShapeSwitch
+from .slot import ANCHOR_OFFSET, Slot, own_size
 
 _UNSHARED = contextlib.nullcontext()
 
@@ -42,7 +42,7 @@ class Engine:
         self.origin = loaded.origin
         self.options = loaded.options._replace(allocator=None)
         self.backend_name = context.backend.name
-        self.core_count = _soc.core_count(loaded.soc)
+        self.core_count = core_count(loaded.soc)
         self.inputs: list[Slot] = []
         self.outputs: list[Slot] = []
         self.shape_index = 0

@@ -9,19 +9,20 @@ from typing import Any, Callable, NamedTuple, Union
 from rknnzero_sys import constants as c
 from rknnzero_sys import ffi, version_floor
 
-from . import _soc, memory
-from ._backend import FLUSH, Backend
-from ._backend_choice import choose
-from ._calls import call
-from ._checks import round_up, whole_number
-from ._context import LAST_OBSERVED_VERSION, Context
-from ._description import ModelDescription, describe
-from ._descriptors import Descriptor, check_reachable
-from ._errors import AllocationError, Error, InputError, ModelError, UnsupportedError
-from ._options import Options, log
-from ._origin import Origin
-from .memory import Buffer, default_source
-from .memory._allocator import DEFAULT_ALIGNMENT, borrow, check_allocator
+from .. import memory
+from .._backend import FLUSH, Backend
+from .._base.checks import round_up, whole_number
+from .._board.soc import family, is_known
+from .._errors import AllocationError, Error, InputError, ModelError, UnsupportedError
+from .._formats.description import ModelDescription, describe
+from .._formats.origin import Origin
+from .._handover.descriptors import Descriptor, check_reachable
+from .._runtime.calls import call
+from .._runtime.choice import choose
+from .._runtime.context import LAST_OBSERVED_VERSION, Context
+from ..memory import Buffer, default_source
+from ..memory._allocator import DEFAULT_ALIGNMENT, borrow, check_allocator
+from .options import Options, log
 
 Model = Union[str, "os.PathLike[str]", bytes, bytearray, memoryview]
 
@@ -143,7 +144,7 @@ def _check_runnable(model: ModelDescription, options: Options, soc: str | None) 
             f"the model needs the custom operator {', '.join(model.custom_ops)}, which a Session cannot register. "
             "Rewrite it with standard operators, or register it through rknnzero_sys"
         )
-    if soc and _soc.is_known(soc) and model.platforms and _soc.family(soc) not in map(_soc.family, model.platforms):
+    if soc and is_known(soc) and model.platforms and family(soc) not in map(family, model.platforms):
         mismatch = f"the model was compiled for {', '.join(model.platforms)}, and this board is an {soc}"
         if model.format > 1:
             raise ModelError(f"{mismatch}. Compile it again with target_platform={soc!r}")
@@ -177,7 +178,7 @@ def chosen_allocator(allocator: Any, backend: Backend) -> Any:
 
 
 def _refusal(error: Error, model: ModelDescription, backend: Backend, soc: str | None) -> ModelError:
-    from ._board_library import library_version
+    from .._board.library_version import library_version
 
     return ModelError(
         f"rknn_init returned {error.code} for a model that toolkit {model.toolkit_version} compiled for "

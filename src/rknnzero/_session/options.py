@@ -10,15 +10,15 @@ import numpy as np
 
 from rknnzero_sys import constants as c
 
-from ._backend import Runtime
-from ._calls import knows, require
-from ._checks import one_of, whole_number
-from ._errors import InputError
+from .._backend import Runtime
+from .._base.checks import one_of, whole_number
+from .._errors import InputError
+from .._runtime.calls import knows, require
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
-    from ._context import Context
+    from .._runtime.context import Context
 
 log = logging.getLogger("rknnzero")
 

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 from rknnzero_sys import constants as c
 from rknnzero_sys import ffi
 
-from . import _soc
-from ._calls import require
-from ._context import Attr, Context
-from ._errors import InputError, ModelError, UnsupportedError
-from ._loading import Loaded
-from ._options import assign_cores
-from ._plans import NATIVE, Plan, plan_input, plan_output
+from .._board.soc import core_count
+from .._errors import InputError, ModelError, UnsupportedError
+from .._runtime.calls import require
+from .._runtime.context import Attr, Context
+from .._tensors.plans import NATIVE, Plan, plan_input, plan_output
+from .loading import Loaded
+from .options import assign_cores
 
 Shape = tuple[int, ...]
 
@@ -83,7 +83,7 @@ def plan_model(loaded: Loaded) -> ModelPlans:
 
 def check_options(loaded: Loaded) -> None:
     """Everything that could refuse the options, so that a mistake costs no memory: an arena gives none back."""
-    assign_cores(loaded.context, loaded.options.cores, loaded.options.batch_cores, _soc.core_count(loaded.soc))
+    assign_cores(loaded.context, loaded.options.cores, loaded.options.batch_cores, core_count(loaded.soc))
     plan_model(loaded)
 
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from rknnzero_sys import constants as c
 from rknnzero_sys import ffi
 
-from ._context import Context
-from ._errors import AllocationError, DeviceError, InputError, UnsupportedError
+from .._errors import AllocationError, DeviceError, InputError, UnsupportedError
+from .._runtime.context import Context
 
 _MOST_CHARACTERS = 16 << 20  # about 50,000 layers
 _MOST_LINES = 200_000

@@ -11,19 +11,19 @@ import numpy as np
 from rknnzero_sys import constants as c
 from rknnzero_sys import ffi
 
-from . import _recording_file
-from ._arrays import relayout
-from ._context import Context, text
-from ._engine import Engine
-from ._errors import InputError
-from ._feeding import by_position, conform
-from ._loading import Loaded, Model, load
-from ._model_plans import _listed_shapes, set_shapes
-from ._options import Options
-from ._recording import Recording, identify
-from ._recording_manifest import ATTR, CURRENT_QUERIES, MAX_RUNS, QUERIES, stored_size
-from ._session import Session
-from ._version import __version__
+from .._errors import InputError
+from .._formats import recording_file
+from .._formats.recording import Recording, identify
+from .._formats.recording_manifest import ATTR, CURRENT_QUERIES, MAX_RUNS, QUERIES, stored_size
+from .._runtime.context import Context, text
+from .._tensors.feeding import relayout
+from .._tensors.positions import by_position, conform
+from .._version import __version__
+from .engine import Engine
+from .loading import Loaded, Model, load
+from .options import Options
+from .planning import _listed_shapes, set_shapes
+from .session import Session
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -35,13 +35,13 @@ def record(model: Model, runs: Iterable[Any], path: str | os.PathLike[str], **se
     Each item of `runs` is what `Session.run` takes: an array, a tuple of arrays or a dict by name. `path` is replaced
     only once every run has succeeded.
     """
-    options, path = Options.of(session_options), _recording_file.checked_path(path)
+    options, path = Options.of(session_options), recording_file.checked_path(path)
     if isinstance(runs, (Mapping, str, bytes)) or not np.iterable(runs):
         raise InputError("runs takes one item for each run, such as [image] or [{'image': image}]")
     identity = identify(model, options.offset, options.size)
     if isinstance(model, (str, os.PathLike)) and os.path.exists(path) and os.path.samefile(model, path):
-        raise InputError(f"the recording would replace its model. Give another path, ending {_recording_file.SUFFIX}")
-    with _recording_file.replacing(path) as file:  # first, so that a bad path costs no runs
+        raise InputError(f"the recording would replace its model. Give another path, ending {recording_file.SUFFIX}")
+    with recording_file.replacing(path) as file:  # first, so that a bad path costs no runs
         loaded = load(model, options)
         try:
             manifest = {"model": identity, **_ask_runtime(loaded)}
@@ -51,8 +51,8 @@ def record(model: Model, runs: Iterable[Any], path: str | os.PathLike[str], **se
         with Session._over(Engine(loaded)) as session:
             manifest["runs"], arrays = _run_all(session, runs)
             manifest.update(_tensors(session, arrays[0]))
-        with _recording_file.writing(path):
-            _recording_file.write(file, manifest, arrays)
+        with recording_file.writing(path):
+            recording_file.write(file, manifest, arrays)
     return Recording.load(path)
 
 
@@ -110,7 +110,7 @@ def _run_all(session: Session, runs: Iterable[Any]) -> tuple[list[int], list[lis
         shapes.append(shape)
         arrays.append(run)
         size += sum(stored_size(array.dtype, array.shape) for array in run)
-        if number >= MAX_RUNS or size > _recording_file.MAX_DATA_BYTES:
+        if number >= MAX_RUNS or size > recording_file.MAX_DATA_BYTES:
             raise InputError(f"a recording has room for only {number} of these runs. Record fewer")
     if not arrays:
         raise InputError("runs is empty. Give the inputs of at least one run")

@@ -9,27 +9,27 @@ import numpy as np
 
 from rknnzero_sys import constants as c
 
-from ._arrays import store
-from ._backend_choice import BackendChoice
-from ._checks import whole_number
-from ._context import LAST_OBSERVED_VERSION, Context, Versions, text
-from ._description import ModelDescription
-from ._engine import Engine
-from ._errors import InputError, StateError, UnsupportedError
-from ._feeding import by_position, conform, unlisted
-from ._guard import guarded, when_collected
-from ._interrupts import uninterrupted
-from ._loading import Model, load
-from ._model_plans import check_options
-from ._named import Named
-from ._options import Cores, InputDtypes, Options
-from ._tensor import Tensor
+from .._base.checks import whole_number
+from .._base.guard import guarded, when_collected
+from .._base.interrupts import uninterrupted
+from .._errors import InputError, StateError, UnsupportedError
+from .._formats.description import ModelDescription
+from .._named import Named
+from .._runtime.choice import BackendChoice
+from .._runtime.context import LAST_OBSERVED_VERSION, Context, Versions, text
+from .._tensors.feeding import store
+from .._tensors.positions import by_position, conform, unlisted
+from .engine import Engine
+from .loading import Model, load
+from .options import Cores, InputDtypes, Options
+from .planning import check_options
+from .tensor import Tensor
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from ._profile import Profile
-    from .memory import Allocator
+    from ..memory import Allocator
+    from .profile import Profile
 
 
 class MemoryUsage(NamedTuple):
@@ -264,7 +264,7 @@ class Session:
     @guarded
     def run_time(self) -> float:
         """Seconds that the last run took, as the runtime measured it."""
-        from ._profile import run_time
+        from .profile import run_time
 
         if self._engine.description.batch_size > 1 and self._after_a_run().version <= LAST_OBSERVED_VERSION:
             raise UnsupportedError("this runtime reports nonsense as the run time of a batch model. Time invoke()")
@@ -275,7 +275,7 @@ class Session:
         """The last run's time, layer by layer. The session must have been made with `profile=True`."""
         if not self._engine.options.profile:
             raise StateError("this session does not time its layers. Make it with profile=True")
-        from ._profile import read_profile
+        from .profile import read_profile
 
         return read_profile(self._after_a_run())
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ._context import LAST_OBSERVED_VERSION, Context
-from ._model_plans import set_shapes
-from ._plans import Plan
+from .._runtime.context import LAST_OBSERVED_VERSION, Context
+from .._tensors.plans import Plan
+from .planning import set_shapes
 
 
 class ShapeSwitch:

@@ -6,13 +6,13 @@ from typing import Any
 
 from rknnzero_sys import constants as c
 
-from ._checks import whole_number
-from ._errors import InputError
-from ._interrupts import uninterrupted
-from ._loading import Model, load, region_size
-from ._model_plans import plan_model
-from ._options import Options
-from ._slot import own_size
+from .._base.checks import whole_number
+from .._base.interrupts import uninterrupted
+from .._errors import InputError
+from .loading import Model, load, region_size
+from .options import Options
+from .planning import plan_model
+from .slot import own_size
 
 
 def arena_size(*models: Model, external: str = "all", workers: int | None = None, **options: Any) -> int:

@@ -9,11 +9,11 @@ import numpy as np
 
 from rknnzero_sys import ffi
 
-from ._descriptors import Descriptor
-from ._plans import Plan
-from ._quantization import quantize_into
-from ._reading import reader
-from .memory import Buffer
+from .._formats.quantization import quantize_into
+from .._handover.descriptors import Descriptor
+from .._tensors.plans import Plan
+from .._tensors.reading import reader
+from ..memory import Buffer
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

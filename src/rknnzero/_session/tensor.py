@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import _reading
-from ._arrays import as_array, store
-from ._checks import whole_number
-from ._engine import Engine
-from ._errors import InputError, StateError
-from ._feeding import conform
-from ._guard import guarded
-from ._quantization import Quantization
-from ._slot import Contents, Slot
-from .memory import Buffer
+from .._base.checks import whole_number
+from .._base.guard import guarded
+from .._errors import InputError, StateError
+from .._formats.quantization import Quantization
+from .._tensors import reading
+from .._tensors.feeding import as_array, store
+from .._tensors.positions import conform
+from ..memory import Buffer
+from .engine import Engine
+from .slot import Contents, Slot
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
@@ -126,7 +126,7 @@ class Tensor:
         """
         if not isinstance(threshold, numbers.Real) or (isinstance(threshold, int) and abs(threshold) >= 2**63):
             raise InputError(f"the threshold must be one real number, not {threshold!r}")
-        return _reading.above(self._readable(), self._slot.plan, threshold)
+        return reading.above(self._readable(), self._slot.plan, threshold)
 
     @guarded
     def bind(self, buffer: Buffer | Tensor, row_pitch: int | None = None) -> None:

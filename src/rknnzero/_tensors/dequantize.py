@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Callable
 
 import numpy as np
 
-from ._quantization import Quantization
+from .._formats.quantization import Quantization
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ._errors import InputError
-from ._plans import Plan, Storage
+from .._errors import InputError
+from .plans import Plan, Storage
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

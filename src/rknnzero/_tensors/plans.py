@@ -12,10 +12,10 @@ import numpy as np
 
 from rknnzero_sys import constants as c
 
-from ._context import Attr
-from ._description import TensorDescription
-from ._errors import InputError, ModelError, UnsupportedError
-from ._quantization import Quantization, quantization_of
+from .._errors import InputError, ModelError, UnsupportedError
+from .._formats.description import TensorDescription
+from .._formats.quantization import Quantization, quantization_of
+from .._runtime.context import Attr
 
 NATIVE = "native"
 LAYOUTS = {

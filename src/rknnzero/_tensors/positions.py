@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ._arrays import as_array, convert, fit, layouts_to_try, misfit
-from ._errors import InputError
-from ._plans import Plan
+from .._errors import InputError
+from .feeding import as_array, convert, fit, layouts_to_try, misfit
+from .plans import Plan
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

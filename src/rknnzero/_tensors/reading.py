@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, Callable
 
 import numpy as np
 
-from . import _dequantize
-from ._arrays import relayout
-from ._plans import Plan
-from ._quantization import Quantization
-from ._recycling import Recycler
+from .._formats.quantization import Quantization
+from . import dequantize
+from .feeding import relayout
+from .plans import Plan
+from .recycling import Recycler
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -30,7 +30,7 @@ def reader(stored: NDArray[Any], plan: Plan) -> Callable[[], NDArray[Any]]:
     dtype = storage.dtype if plan.is_integer else np.dtype(np.float32)
     if storage.layout == "NC1HWC2" and stored.size < _SMALL and stored.itemsize == 1 and quantization:
         positions = _unpack_positions(plan)
-        table, flat = _dequantize.table(stored.dtype, quantization), stored.reshape(-1).view(np.uint8)
+        table, flat = dequantize.table(stored.dtype, quantization), stored.reshape(-1).view(np.uint8)
         return lambda: table.take(flat.take(positions))
     if storage.layout == "NC1HWC2":
         count, _, height, width, _ = stored.shape
@@ -40,7 +40,7 @@ def reader(stored: NDArray[Any], plan: Plan) -> Callable[[], NDArray[Any]]:
     if quantization is None and stored.size < _SMALL:
         return functools.partial(stored.astype, dtype, "C")
     if quantization and stored.itemsize == 1 and stored.ndim > 0 and stored.size < _SMALL:
-        look_up: Any = _dequantize.table(stored.dtype, quantization).take
+        look_up: Any = dequantize.table(stored.dtype, quantization).take
         return functools.partial(look_up, stored.view(np.uint8), None, None, "wrap")
 
     empty = Recycler(stored.shape, dtype)
@@ -55,7 +55,7 @@ def reader(stored: NDArray[Any], plan: Plan) -> Callable[[], NDArray[Any]]:
 
 def _convert(target: NDArray[Any], stored: NDArray[Any], quantization: Quantization | None) -> None:
     if quantization:
-        _dequantize.into(target, stored, quantization)
+        dequantize.into(target, stored, quantization)
     else:
         target[...] = stored
 
@@ -92,7 +92,7 @@ def above(stored: NDArray[Any], plan: Plan, threshold: float) -> Hits:
         with np.errstate(all="ignore"):
             hits = np.flatnonzero(values > threshold)  # several times faster than np.nonzero on several axes
         return np.unravel_index(hits, values.shape), values.reshape(-1)[hits]
-    levels, least = _dequantize.levels(stored.dtype, quantization), np.iinfo(stored.dtype).min
+    levels, least = dequantize.levels(stored.dtype, quantization), np.iinfo(stored.dtype).min
     with np.errstate(all="ignore"):
         failing = len(levels) - int(np.count_nonzero(levels > threshold))  # the caller's comparison, on every level
     flat = stored.reshape(-1)

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from .._lazy import lazy_exports
+from .._base.exports import lazy_exports
 from ._allocator import Allocator, Stats
 from ._buffer import Buffer
 from ._heaps import DmaHeap, SharedMemory, default_source

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Callable
 
-from .._checks import whole_number
+from .._base.checks import whole_number
 from .._errors import AllocationError, InputError
 from ._allocator import Allocator, Strategy
 from ._buffer import Buffer

@@ -7,10 +7,10 @@ import functools
 import weakref
 from typing import Any, Callable, NamedTuple, TypeVar
 
-from .._checks import whole_number
+from .._base.checks import whole_number
+from .._base.guard import Guard, guarded
+from .._base.interrupts import uninterrupted
 from .._errors import InputError, StateError, UnsupportedError
-from .._guard import Guard, guarded
-from .._interrupts import uninterrupted
 from ._buffer import Buffer
 from ._tracing import Loan, watch
 

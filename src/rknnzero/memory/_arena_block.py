@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from .._checks import whole_number
+from .._base.checks import whole_number
+from .._base.guard import guarded
 from .._errors import AllocationError, StateError
-from .._guard import guarded
 from ._allocator import DEFAULT_ALIGNMENT, Allocator, Strategy
 
 

@@ -6,10 +6,10 @@ import functools
 import threading
 import weakref
 
-from .._checks import whole_number
+from .._base.checks import whole_number
+from .._base.guard import guarded
+from .._base.interrupts import uninterrupted
 from .._errors import InputError, StateError
-from .._guard import guarded
-from .._interrupts import uninterrupted
 from ._allocator import DEFAULT_ALIGNMENT, Allocator
 from ._arena_block import ArenaBlock
 from ._arena_interfaces import NonPersistentAllocator

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._guard import guarded
+from .._base.guard import guarded
 from ._allocator import DEFAULT_ALIGNMENT
 from ._arena_block import ArenaBlock
 from ._arena_head import ArenaHead

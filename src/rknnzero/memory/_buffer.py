@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any, Callable
 import numpy as np
 
 from .._backend import SYNC_END, SYNC_READ, SYNC_START, SYNC_WRITE, Kernel
-from .._backend_choice import BackendChoice, choose
-from .._checks import whole_number
+from .._base.checks import whole_number
+from .._base.guard import when_collected
+from .._base.interrupts import uninterrupted
 from .._errors import InputError, StateError
-from .._guard import when_collected
-from .._interrupts import uninterrupted
+from .._runtime.choice import BackendChoice, choose
 from ._foreign_region import CacheOperation, map_region
 from ._mapping import Lease, Mapping, map_fd
 

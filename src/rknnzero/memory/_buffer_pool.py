@@ -9,10 +9,10 @@ import numbers
 import threading
 import time
 
-from .._checks import whole_number
+from .._base.checks import whole_number
+from .._base.guard import guarded
+from .._base.interrupts import uninterrupted
 from .._errors import AllocationError, InputError
-from .._guard import guarded
-from .._interrupts import uninterrupted
 from ._allocator import DEFAULT_ALIGNMENT, Allocator, Strategy
 from ._buffer import Buffer
 

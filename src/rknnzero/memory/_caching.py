@@ -6,10 +6,10 @@ import functools
 import math
 from collections import OrderedDict, deque
 
-from .._checks import one_of, whole_number
+from .._base.checks import one_of, whole_number
+from .._base.guard import guarded
+from .._base.interrupts import uninterrupted
 from .._errors import AllocationError
-from .._guard import guarded
-from .._interrupts import uninterrupted
 from ._allocator import Allocator, Strategy
 from ._arena_interfaces import PersistentAllocator
 from ._buffer import Buffer

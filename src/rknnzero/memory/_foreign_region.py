@@ -8,7 +8,7 @@ from typing import Any, Callable
 import numpy as np
 
 from .._backend import FLUSH, SYNC_END, SYNC_READ
-from .._checks import one_of, whole_number
+from .._base.checks import one_of, whole_number
 from .._errors import InputError
 from ._mapping import CACHE_LINE, Mapping, claim, map_physical
 

@@ -9,10 +9,10 @@ import os
 from typing import NamedTuple
 
 from .._backend import SHARED_HEAP, Kernel
-from .._backend_choice import BackendChoice, choose
-from .._checks import one_of, round_up
+from .._base.checks import one_of, round_up
+from .._base.interrupts import uninterrupted
 from .._errors import AllocationError, InputError
-from .._interrupts import uninterrupted
+from .._runtime.choice import BackendChoice, choose
 from ._allocator import Allocator, BookkeepingAllocator
 from ._buffer import Buffer
 from ._mapping import Mapping, map_fd

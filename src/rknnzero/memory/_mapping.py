@@ -17,9 +17,9 @@ import weakref
 from typing import Any, Callable
 
 from .._backend import FLUSH, SYNC_READ, SYNC_START, SYNC_WRITE, Kernel
-from .._checks import round_up
+from .._base.checks import round_up
+from .._base.guard import Guard, when_collected
 from .._errors import AllocationError, DeviceError, InputError, UnsupportedError
-from .._guard import Guard, when_collected
 
 CACHE_LINE = 64
 FOUR_GIB = 2**32

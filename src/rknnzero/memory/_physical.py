@@ -7,10 +7,10 @@ import functools
 import mmap
 import os
 
-from .._backend_choice import BackendChoice
-from .._checks import one_of
+from .._base.checks import one_of
+from .._base.guard import when_collected
 from .._errors import AllocationError, InputError
-from .._guard import when_collected
+from .._runtime.choice import BackendChoice
 from ._buffer import Buffer
 from ._heaps import DmaHeap, advice_for
 from ._mapping import FOUR_GIB, Mapping, map_physical

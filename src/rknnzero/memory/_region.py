@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import functools
 
-from .._checks import round_up
+from .._base.checks import round_up
 from .._errors import AllocationError, InputError
 from ._allocator import DEFAULT_ALIGNMENT, BookkeepingAllocator
 from ._buffer import Buffer

@@ -6,8 +6,8 @@ import os
 import sys
 from typing import TYPE_CHECKING, Callable
 
-from .._backend_choice import BackendChoice
 from .._errors import InputError
+from .._runtime.choice import BackendChoice
 from ._allocator import Allocator, check_allocator
 from ._caching import CachingAllocator
 from ._heaps import DmaHeap, default_source
@@ -20,7 +20,7 @@ _GROUP = "rknnzero.allocators"
 
 
 def _runtime_memory(backend: BackendChoice) -> Allocator:
-    from .._runtime_memory import RuntimeMemory  # it needs a context, so it lives above this package
+    from ._runtime_memory import RuntimeMemory  # it needs a context, so it lives above this package
 
     return RuntimeMemory(backend=backend)
 

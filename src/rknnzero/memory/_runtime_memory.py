@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING, Any
 from rknnzero_sys import constants as c
 from rknnzero_sys import ffi
 
-from ._backend import SYNC_END, Backend, Runtime
-from ._backend_choice import BackendChoice, choose
-from ._calls import call, require
-from ._checks import one_of
-from ._context import Context
-from ._errors import AllocationError, InputError
-from ._guard import when_collected
-from ._interrupts import uninterrupted
-from .memory._heaps import Source
-from .memory._mapping import Mapping, register
+from .._backend import SYNC_END, Backend, Runtime
+from .._base.checks import one_of
+from .._base.guard import when_collected
+from .._base.interrupts import uninterrupted
+from .._errors import AllocationError, InputError
+from .._runtime.calls import call, require
+from .._runtime.choice import BackendChoice, choose
+from .._runtime.context import Context
+from ._heaps import Source
+from ._mapping import Mapping, register
 
 if TYPE_CHECKING:
-    from ._session import Session
+    from .._session.session import Session
 
 
 class RuntimeMemory(Source):

@@ -15,8 +15,8 @@ import struct
 import threading
 from typing import Any
 
-from .._backend_choice import BackendChoice, choose
 from .._errors import AllocationError, InputError, StateError, UnsupportedError
+from .._runtime.choice import BackendChoice, choose
 from ._buffer import Buffer
 
 _MAGIC, _VERSION = b"RKZB", 1

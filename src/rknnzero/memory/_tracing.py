@@ -5,7 +5,7 @@ from __future__ import annotations
 import weakref
 from typing import TYPE_CHECKING
 
-from .._checks import one_of
+from .._base.checks import one_of
 from .._errors import users_frame
 from ._buffer import Buffer
 

@@ -10,8 +10,8 @@ import sys
 import tempfile
 
 from .._backend import FLUSH, SYNC_START, SYNC_WRITE
-from .._backend_choice import BackendChoice, choose
 from .._errors import AllocationError
+from .._runtime.choice import BackendChoice, choose
 from ._heaps import Source, adopt, advice_for
 from ._mapping import Mapping
 

@@ -8,7 +8,7 @@ from typing import Any
 from rknnzero_sys import constants as c
 from rknnzero_sys import ffi
 
-from .._recording_manifest import ATTR
+from .._formats.recording_manifest import ATTR
 from . import _layout
 from ._layout import Layout, align
 from ._misuse import Refused

@@ -9,7 +9,7 @@ from typing import Any
 from rknnzero_sys import constants as c
 from rknnzero_sys import ffi
 
-from .._real_runtime import DECLARED_FORMAT
+from .._board.librknnrt import DECLARED_FORMAT
 from . import _layout
 from ._context import SCRATCH_OUTSIDE, Context, new_handle
 from ._misuse import Refused, bad_argument, bad_state

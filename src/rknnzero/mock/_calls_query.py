@@ -8,7 +8,7 @@ from typing import Any
 from rknnzero_sys import constants as c
 from rknnzero_sys import ffi
 
-from .._recording_manifest import CURRENT_QUERIES, QUERIES
+from .._formats.recording_manifest import CURRENT_QUERIES, QUERIES
 from . import _attrs, _layout, _profile
 from ._calls_context import free_sram
 from ._context import Context

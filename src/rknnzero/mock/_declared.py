@@ -10,11 +10,11 @@ import struct
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Union
 
-from .._checks import whole_number
-from .._description import MAX_DIMS, TensorDescription, describe
+from .._base.checks import whole_number
+from .._board.librknnrt import DECLARED_START
 from .._errors import InputError
-from .._real_runtime import DECLARED_START
-from .._recording_file import replacing, writing
+from .._formats.description import MAX_DIMS, TensorDescription, describe
+from .._formats.recording_file import replacing, writing
 from ._facts import completed
 from ._numbers import FunctionSource, Source
 from ._socs import SOCS

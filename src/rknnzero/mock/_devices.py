@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._checks import whole_number
+from .._base.checks import whole_number
 from .._errors import InputError
 from ..memory import Buffer
 from ._memory import find_physical

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._description import ModelDescription, TensorDescription
 from .._errors import InputError
+from .._formats.description import ModelDescription, TensorDescription
 from ._tensor import TYPE_CODES
 
 _FIELDS = ("dtype", "scale", "zero_point", "mean", "std", "layout")

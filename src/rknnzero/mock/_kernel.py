@@ -8,7 +8,7 @@ import os
 import tempfile
 
 from .._backend import SHARED_HEAP, SYNC_END, SYNC_READ, SYNC_WRITE
-from .._guard import Guard
+from .._base.guard import Guard
 from . import _ram
 from ._faults import Faults
 from ._layout import align

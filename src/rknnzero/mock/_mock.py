@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from rknnzero_sys import constants as c
 
 from .._backend import Kernel, Runtime
-from .._checks import whole_number
-from .._description import describe
+from .._base.checks import whole_number
 from .._errors import InputError, StateError
-from .._recording import Recording
+from .._formats.description import describe
+from .._formats.recording import Recording
 from . import _devices, _leaks
 from ._context import Context
 from ._cores import MOST_CORES

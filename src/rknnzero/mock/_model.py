@@ -12,9 +12,9 @@ import numpy as np
 
 from rknnzero_sys import constants as c
 
-from .._description import ModelDescription, TensorDescription, describe
 from .._errors import ModelError, StateError, UnsupportedError
-from .._recording import Recording
+from .._formats.description import ModelDescription, TensorDescription, describe
+from .._formats.recording import Recording
 from . import _declared, _layout
 from ._facts import Facts
 from ._misuse import Refused

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .._description import ModelDescription, TensorDescription
 from .._errors import ModelError, UnsupportedError
+from .._formats.description import ModelDescription, TensorDescription
 from ._tensor import Array
 
 Source = Callable[[Sequence[Array]], Sequence[Array]]

@@ -9,12 +9,12 @@ import numpy as np
 
 from rknnzero_sys import constants as c
 
-from .._context import Attr
-from .._description import TensorDescription
 from .._errors import ModelError, UnsupportedError
-from .._quantization import quantization_of
-from .._recording import Recording
-from .._recording_manifest import answers_by_shape
+from .._formats.description import TensorDescription
+from .._formats.quantization import quantization_of
+from .._formats.recording import Recording
+from .._formats.recording_manifest import answers_by_shape
+from .._runtime.context import Attr
 from ._facts import Facts
 from ._layout import NC1HWC2, NCHW, NHWC, OPAQUE, UNDEFINED, Layout
 from ._socs import Soc

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from .._errors import InputError, ModelError
-from .._quantization import Quantization, quantize_into
-from .._recording import Recording
-from .._recording_file import SUFFIX
-from .._recording_manifest import answers_by_shape
+from .._formats.quantization import Quantization, quantize_into
+from .._formats.recording import Recording
+from .._formats.recording_file import SUFFIX
+from .._formats.recording_manifest import answers_by_shape
 from . import _recorded
 from ._facts import Facts
 from ._layout import NHWC

@@ -9,7 +9,7 @@ import numpy.typing as npt
 
 from rknnzero_sys import constants as c
 
-from .._description import TensorDescription
+from .._formats.description import TensorDescription
 from ._socs import Soc
 
 if TYPE_CHECKING:

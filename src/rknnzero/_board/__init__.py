@@ -1,0 +1,1 @@
+"""The real backend: librknnrt and the Linux kernel."""

@@ -1,0 +1,1 @@
+"""Giving memory to a context, and keeping the CPU's caches right around its use."""

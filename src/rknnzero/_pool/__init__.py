@@ -1,0 +1,1 @@
+"""Several contexts of one model, on threads of their own."""

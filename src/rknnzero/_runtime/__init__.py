@@ -1,0 +1,1 @@
+"""The chosen backend, whichever it is: checked calls, contexts and cores."""

@@ -1,0 +1,1 @@
+"""A loaded model, from its file to its runs."""

@@ -1,0 +1,1 @@
+"""What a tensor's bytes mean. Only NumPy works here: there is no context and no buffer."""
