@@ -13,7 +13,7 @@ import pytest
 from rknnzero._errors import ModelError
 from rknnzero._formats.description import describe
 
-MODELS = Path(__file__).parent / "models"
+MODELS = Path(__file__).parents[1] / "models"
 PATH = MODELS / "cpu_only_i8.rknn"
 GOOD = PATH.read_bytes()
 BODY_END = 64 + struct.unpack_from("<Q", GOOD, 16)[0]

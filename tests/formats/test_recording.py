@@ -15,7 +15,7 @@ from support import models
 
 NAME = "cpu_only_image_i8"
 MODEL = models.path(NAME)
-GOOD = (Path(__file__).parent / "recordings" / f"v1_{NAME}.rknnrec").read_bytes()
+GOOD = (Path(__file__).parents[1] / "recordings" / f"v1_{NAME}.rknnrec").read_bytes()
 SPLIT = 88 + int.from_bytes(GOOD[12:16], "little")
 TEXT, DATA = GOOD[88:SPLIT], GOOD[SPLIT:]
 

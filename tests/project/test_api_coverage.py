@@ -12,7 +12,7 @@ from rknnzero_sys import SINCE, constants
 from support import models
 from support.spy import Spy
 
-TABLE = Path(__file__).resolve().parent.parent / "docs" / "c-api.md"
+TABLE = Path(__file__).resolve().parents[2] / "docs" / "c-api.md"
 REAL, MOCK, UNUSED = "real runtime", "mock only", "unused"
 ALLOCATION_FLAGS = [name for name in SINCE if name.startswith(("RKNN_FLAG_MEMORY_", "RKNN_MEM_FLAG_"))]
 INIT_FLAGS = [name for name in SINCE if name.startswith("RKNN_FLAG_") and name not in ALLOCATION_FLAGS]

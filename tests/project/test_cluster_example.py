@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-TESTS = Path(__file__).resolve().parent
+TESTS = Path(__file__).resolve().parents[1]
 DIGITS = TESTS.parent / "examples" / "digits"
 ISOLATED = ["unshare", "--map-root-user", "--net", "--pid", "--mount-proc", "--kill-child"]
 GOOD = {f"{number}.png": 7 for number in range(200)} | {"inner/\udcff.png": 7, "two.png": 2}

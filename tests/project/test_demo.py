@@ -12,7 +12,7 @@ from PIL import Image, ImageOps
 
 from support import driver
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 EXAMPLE = ROOT / "examples" / "digits"
 prepare = runpy.run_path(str(ROOT / "scripts" / "_digit_picture.py"))["prepare"]
 

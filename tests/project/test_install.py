@@ -18,7 +18,7 @@ from support import models
 
 pytestmark = [pytest.mark.slow, pytest.mark.host]
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 
 
 def run(*command, cwd=None):

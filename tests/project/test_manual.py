@@ -12,7 +12,7 @@ import pytest
 
 from support.command import rknnzero
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^(<!-- needs a board -->\n+)?```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 

@@ -1,9 +1,9 @@
 """The kinds of fault that users of the vendor's package report, where no other test has them.
 
 Elsewhere: untyped failures and odd arrays (session/test_bad_input), shared contexts and imports
-(session/test_lifetime), pools and copies of weights (test_pool), containers, permissions and `rocket`
-(test_linux, cli/test_doctor), zero-copy layouts (session/test_layouts), heaps (memory/test_sources), damaged files
-(test_description), and masks on one core (session/test_options).
+(session/test_lifetime), pools and copies of weights (pool/test_pool), containers, permissions and `rocket`
+(board/test_linux, cli/test_doctor), zero-copy layouts (session/test_layouts), heaps (memory/test_sources), damaged files
+(formats/test_description), and masks on one core (session/test_options).
 """
 
 import ast
@@ -24,7 +24,7 @@ from support import driver, models, process
 from support.spy import Spy
 
 IMAGE = "cpu_only_image_i8"
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 
 
 @pytest.mark.parametrize("code", [c.RKNN_ERR_FAIL, c.RKNN_ERR_MODEL_INVALID, c.RKNN_ERR_DEVICE_UNMATCH, -11, -12, -13])

@@ -5,7 +5,7 @@ import pytest
 import rknnzero as rz
 from rknnzero_sys import constants as c
 
-MODELS = Path(__file__).parent / "models"
+MODELS = Path(__file__).parents[1] / "models"
 
 FIRST = {"ID": 5, "OpType": 17, "DataType": 9, "Target": 7, "InputShape": 30, "OutputShape": 16}
 NEWER = {**FIRST, "Cycles(DDR/NPU/Total)": 25, "Time(us)": 13, "MacUsage(%)": 21, "WorkLoad(0/1/2)": 21, "RW(KB)": 13}
