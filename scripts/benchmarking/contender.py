@@ -72,7 +72,7 @@ def drop_in(model, image):
 
     frame, first_output = lite(model, image, RKNNLite)
     frame()
-    for session in frame.func.__self__.rknn_runtime._sessions.values():
+    for session in frame.func.__self__._sessions._by_dtypes.values():
         plant(session, model, noise)
     return frame, first_output
 

@@ -28,7 +28,7 @@ def pytest_itemcollected(item: pytest.Item) -> None:
     names = getattr(item, "fixturenames", None)
     if names is not None and ("mock_npu" in names or item.get_closest_marker("mock_npu")):
         # Before the test's other fixtures, so that the sessions which they open get it. Wider scopes outlive it.
-        known = item._fixtureinfo.name2fixturedefs  # type: ignore[attr-defined]
+        known = item._fixtureinfo.name2fixturedefs  # type: ignore[attr-defined]  # noqa: SLF001
         wider = [name for name in names if known.get(name) and known[name][-1].scope != "function"]
         rest = [name for name in names if name not in (*wider, "mock_npu")]
         item.fixturenames = [*wider, "mock_npu", *rest]  # type: ignore[attr-defined]
@@ -38,7 +38,7 @@ def pytest_itemcollected(item: pytest.Item) -> None:
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
     report = (yield).get_result()
     if report.when == "call":
-        item._rknnzero_passed = report.passed  # type: ignore[attr-defined]  # pytest 6 has no stash
+        item.rknnzero_passed = report.passed  # type: ignore[attr-defined]  # pytest 6 has no stash
 
 
 @pytest.fixture
@@ -61,7 +61,7 @@ def mock_npu(request: pytest.FixtureRequest) -> Iterator[MockRuntime]:
         finally:
             choice.overrides.remove(mock)
     # The traceback of a test that did not pass holds its objects.
-    if getattr(request.node, "_rknnzero_passed", False) and (leaks := mock.leaks()):
+    if getattr(request.node, "rknnzero_passed", False) and (leaks := mock.leaks()):
         listing = "".join(f"\n- {leak}" for leak in leaks)
         pytest.fail(f"The test left these open. Close them, and drop views of them:{listing}", pytrace=False)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 from typing import Any, Protocol
 
 # Flags of the dma-buf sync requests. START hands memory to the CPU and END hands it back to devices.
@@ -67,3 +68,24 @@ class Backend(Protocol):
 
     @property
     def kernel(self) -> Kernel: ...
+
+
+class DeviceMemory:
+    """What a device needs to know of a `Buffer`. A base class, because `isinstance` would read a protocol's members."""
+
+    __slots__ = ()
+
+    @property
+    @abc.abstractmethod
+    def fd(self) -> int | None: ...
+    @property
+    @abc.abstractmethod
+    def offset(self) -> int: ...
+    @property
+    @abc.abstractmethod
+    def size(self) -> int: ...
+    @property
+    @abc.abstractmethod
+    def physical_address(self) -> int | None: ...
+    @abc.abstractmethod
+    def view(self) -> Any: ...

@@ -51,7 +51,7 @@ class QueueFullError(Error, TimeoutError):
 
 def users_frame() -> tuple[FrameType | None, int]:
     """The nearest frame outside the library, and its `stacklevel` for a warning from this function's caller."""
-    frame: FrameType | None = sys._getframe(1)
+    frame: FrameType | None = sys._getframe(1)  # noqa: SLF001
     level = 1
     while frame and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import Any, SupportsIndex, TypeVar, overload
 
 from ._errors import InputError
@@ -18,12 +17,6 @@ class Named(tuple[Item, ...]):
     """A session's tensors or a run's results: index it by position or by name, unpack it, or pass it to `dict`."""
 
     names: tuple[str, ...]
-
-    @classmethod
-    def _of(cls, items: Iterable[Item], names: tuple[str, ...]) -> Named[Item]:
-        self = cls(items)
-        self.names = names
-        return self
 
     @overload
     def __getitem__(self, key: str | SupportsIndex) -> Item: ...

@@ -16,10 +16,15 @@ from ._base.checks import whole_number
 from ._base.guard import guarded
 from ._base.interrupts import uninterrupted
 from ._errors import DeviceError, Error, InputError, UnsupportedError
+from ._formats.model_file import Model
+from ._runtime.context import share_context
 from ._session.engine import Engine
-from ._session.loading import Loaded, Model, load
+from ._session.loading import Loaded, load
 from ._session.options import Options
+from ._session.planning import check_options
+from ._session.profile import read_profile
 from ._session.session import Session
+from ._session.syncs import after_run
 from .memory import Buffer
 
 __all__ = ["FencedSession", "buffer_from_mb_blk"]
@@ -67,7 +72,7 @@ class _FencedEngine(Engine):
         job, self.job = self.job, None  # a second rknn_wait would use the closed fence
         loaded.context.call("rknn_wait", job)
         # The runtime invalidated the outputs before the NPU wrote them.
-        for step in self._caches.after_run(self.outputs, runtime_invalidates=False):
+        for step in after_run(self._caches, self.outputs, runtime_invalidates=False):
             step()
         self.has_results = True
 
@@ -92,7 +97,7 @@ class FencedSession(Session):
         settings = Options.of(options)
         if settings.external != "io" or settings.profile:
             raise InputError("a FencedSession takes neither external nor profile")
-        _check_all_on_npu(model, {**options, "allocator": None})
+        _check_all_on_npu(model, settings)
         self._start(_FencedEngine(load(model, settings, extra_flags=c.RKNN_FLAG_FENCE_OUT_OUTSIDE)))
 
     @guarded
@@ -108,14 +113,14 @@ class FencedSession(Session):
         self._engine.check_open()
 
 
-def _check_all_on_npu(model: Model, options: dict[str, Any]) -> None:
-    with Session(model, **{**options, "profile": True}) as trial:
-        engine = trial._engine
-        on_cpu = [f"output {slot.plan.name!r}" for slot in engine.outputs if slot.plan.cpu_may_touch]
-        for shapes in [] if on_cpu else trial.shapes:
-            trial.set_shapes(*shapes)
-            trial.invoke()
-            layers = trial.profile().layers
+def _check_all_on_npu(model: Model, options: Options) -> None:
+    trial = Engine(load(model, options._replace(allocator=None, profile=True), check=check_options))
+    with contextlib.closing(trial), trial.guard.lock:
+        on_cpu = [f"output {slot.plan.name!r}" for slot in trial.outputs if slot.plan.cpu_may_touch]
+        for shape_index in range(0 if on_cpu else len(trial.input_plans[0])):
+            trial.use_shapes(shape_index)
+            trial.run()
+            layers = read_profile(trial.open_context()).layers
             if not layers:
                 raise UnsupportedError("this runtime's profile does not tell whether every layer runs on the NPU")
             on_cpu += [f"layer {layer.name!r}" for layer in layers if layer.on_cpu or layer.target == "GPU"]
@@ -134,24 +139,9 @@ def _wait_for(fence: int) -> None:
 
 
 def buffer_from_mb_blk(session: Session, block: Any, offset: int = 0) -> Buffer:
-    """Wrap a block of Rockchip's media allocator. No known runtime exports the call, so expect `UnsupportedError`.
-
-    `block` is the `MB_BLK` as a cffi pointer. It cannot be checked, and must outlive the buffer.
+    """Always raises `UnsupportedError`: no known runtime exports the call that wraps a block of Rockchip's media
+    allocator. Pass the block's fd to `Buffer.from_fd` instead.
     """
+    share_context(session).release()  # a closed session is refused as such
     function = "rknn_create_mem_from_mb_blk"
-    with session._guard.lock:
-        context = session._engine.open_context()
-        if not context.runtime.has(function):
-            message = f"{context.runtime.path} does not export {function}. Pass the block's fd to Buffer.from_fd"
-            raise UnsupportedError(message, call=function)
-        if not isinstance(block, ffi.CData) or ffi.typeof(block).kind != "pointer" or block == ffi.NULL:
-            raise InputError(f"block must be a cffi pointer, not {block!r}")
-        memory = context.runtime.rknn_create_mem_from_mb_blk(
-            context.handle, block, whole_number("offset", offset, 0, 2**31 - 1)
-        )
-        if memory == ffi.NULL:
-            raise DeviceError(f"{function} refused the block", call=function)
-        try:
-            return Buffer.from_fd(memory.fd, memory.size, memory.offset, backend=context.backend)
-        finally:
-            context.runtime.rknn_destroy_mem(context.handle, memory)
+    raise UnsupportedError(f"no known runtime exports {function}. Pass the block's fd to Buffer.from_fd", call=function)

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 import rknnzero as rz
-from rknnzero._board.library_version import library_version
+from rknnzero._board.librknnrt import library_version
 from rknnzero._runtime import choice
 from support import models
 

@@ -137,7 +137,7 @@ def test_uint8_stays_zero_copy_after_floats(npu):
     lite = loaded("stride_i8")
     for array in (pixels / 2, pixels):
         assert lite.inference([array])
-    assert lite.rknn_runtime._sessions["uint8",].inputs[0].zero_copy
+    assert lite._sessions._by_dtypes["uint8",].inputs[0].zero_copy
 
 
 def test_the_number_of_sessions_is_bounded(npu):
@@ -157,7 +157,7 @@ def test_passed_through_bytes_arrive_in_their_order(npu, name):
         tensor.write(np.random.default_rng(0).integers(-100, 100, tensor.shape))
         native, logical = tensor.array.copy(), tensor.numpy()
     assert lite.inference([native], inputs_pass_through=[1])
-    assert np.array_equal(lite.rknn_runtime._sessions["native",].inputs[0].numpy(), logical)
+    assert np.array_equal(lite._sessions._by_dtypes["native",].inputs[0].numpy(), logical)
 
 
 @pytest.mark.parametrize("moment", ["before init", "after a run"])

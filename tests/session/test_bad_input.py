@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import rknnzero as rz
-from rknnzero._runtime.context import Attr
+from rknnzero._formats.attr import Attr
 from rknnzero._tensors.feeding import fit, layouts_to_try
 from rknnzero._tensors.plans import plan_input
 from support import models, process

@@ -2,8 +2,8 @@
 
 Elsewhere: untyped failures and odd arrays (session/test_bad_input), shared contexts and imports
 (session/test_lifetime), pools and copies of weights (pool/test_pool), containers, permissions and `rocket`
-(board/test_linux, cli/test_doctor), zero-copy layouts (session/test_layouts), heaps (memory/test_sources), damaged files
-(formats/test_description), and masks on one core (session/test_options).
+(board/test_linux, cli/test_doctor), zero-copy layouts (session/test_layouts), heaps (memory/test_sources),
+damaged files (formats/test_description), and masks on one core (session/test_options).
 """
 
 import ast

@@ -48,7 +48,7 @@ class Guard:
             _watch_forks()
 
     def held_by_this_thread(self) -> bool:
-        return bool(self.lock._is_owned())  # type: ignore[attr-defined]
+        return bool(self.lock._is_owned())  # type: ignore[attr-defined]  # noqa: SLF001
 
     def defer(self, work: Callable[[], object]) -> None:
         """Do `work` under the lock: now if it is free, otherwise when its holder lets go."""

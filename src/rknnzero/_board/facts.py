@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import rknnzero_sys
 
-from .library_version import library_version
+from .librknnrt import library_version
 from .linux import LinuxKernel
 from .soc import core_count, is_known
 

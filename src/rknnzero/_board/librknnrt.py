@@ -1,18 +1,20 @@
-"""librknnrt, kept from the models that only the mock can run."""
+"""The vendor's library as a backend's runtime. It is never given a model that only the mock can run."""
 
 from __future__ import annotations
 
+import contextlib
 import os
+import re
 from typing import Any
 
-from rknnzero_sys import ffi
+from rknnzero_sys import ffi, version_floor
 
 from .._backend import Runtime
 from .._errors import ModelError
-from .._formats.model_file import open_model
+from .._formats.model_file import DECLARED_START, open_model
 
-DECLARED_FORMAT = 0xFFFF  # no toolkit writes it
-DECLARED_START = b"RKNN\0\0\0\0" + DECLARED_FORMAT.to_bytes(8, "little")
+# The line that the runtime logs when it starts. `strings librknnrt.so` shows it too.
+_BANNER = re.compile(rb"librknnrt version: (\d+\.\d+[!-~]*)")
 
 
 class RealRuntime:
@@ -35,6 +37,14 @@ class RealRuntime:
         resolved = getattr(self._library, function)
         setattr(self, function, resolved)  # later calls find it without coming here
         return resolved
+
+
+def library_version(runtime: Runtime) -> str:
+    """The version when there is no context to ask: "1.5.2", or "2.1.0 or later" if only its functions tell."""
+    with contextlib.suppress(OSError), open(runtime.path, "rb") as file:
+        if found := _BANNER.search(file.read()):
+            return found[1].decode()
+    return ".".join(map(str, version_floor(runtime))) + " or later"
 
 
 def _start(model: Any, size: int, extend: Any) -> bytes:

@@ -22,6 +22,9 @@ _PEEK = 4096
 _FLAT_FORMATS = 0x100  # Formats from here up (RV1106) have a body that is no FlatBuffer.
 _SEARCH_BYTES = 1 << 20
 
+DECLARED_FORMAT = 0xFFFF  # Marks a model from `mock.declare`. No toolkit writes it.
+DECLARED_START = b"RKNN\0\0\0\0" + DECLARED_FORMAT.to_bytes(8, "little")
+
 COPY_AGAIN = "Copy or export the model again."
 _CONVERT = "Convert it to .rknn with rknn-toolkit2 first."
 _SIGNATURES = (

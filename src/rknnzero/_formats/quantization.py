@@ -8,7 +8,7 @@ import numpy as np
 
 from rknnzero_sys import constants as c
 
-from .._runtime.context import Attr
+from .attr import Attr
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

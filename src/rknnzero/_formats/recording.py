@@ -73,6 +73,10 @@ class Recording:
         return f"<Recording of {len(self.runs)} runs on {self.soc} ({self.backend}, runtime {self.runtime})>"
 
 
+def manifest_of(recording: Recording) -> dict[str, Any]:
+    return recording._manifest  # noqa: SLF001
+
+
 def identify(model: Model, offset: int, size: int | None) -> dict[str, Any]:
     """A model's checksum, and enough of its description to say how another differs."""
     description, digest = describe(model, offset, size), hashlib.sha256()

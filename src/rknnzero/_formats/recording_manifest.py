@@ -9,7 +9,7 @@ import numpy as np
 
 from rknnzero_sys import constants as c
 
-from .._tensors.plans import DTYPES
+from .attr import DTYPES
 from .bounded_json import parse_json
 
 MAX_MARKS = 2_000_000  # commas, quotes and opening brackets: they bound what parsing allocates

@@ -11,7 +11,7 @@ from rknnzero_sys import ffi
 from .._backend import Runtime
 from .._errors import AllocationError, InputError, UnsupportedError
 from .._runtime.context import Context
-from ..memory import Buffer
+from ..memory._buffer import Buffer, mapping_of
 from ..memory._mapping import CACHE_LINE, Lease, Mapping
 
 # More than any camera's ring. It bounds what slices of one long-lived block can pile up.
@@ -24,7 +24,7 @@ class Descriptor:
     __slots__ = ("mapping", "pointer", "root", "size", "users")
 
     def __init__(self, runtime: Runtime, handle: int, buffer: Buffer, size: int) -> None:
-        mapping, _ = buffer._open()
+        mapping = mapping_of(buffer)
         if mapping.fd is None:
             function = "rknn_create_mem_from_phys"
             args: tuple[Any, ...] = (buffer.physical_address, ffi.cast("void *", buffer.address), size)
@@ -49,7 +49,7 @@ class Descriptors:
         self._known: dict[tuple[Mapping, int], Descriptor] = {}
 
     def acquire(self, buffer: Buffer, size: int) -> Descriptor:
-        mapping, _ = buffer._open()
+        mapping = mapping_of(buffer)
         key = mapping, buffer.offset
         descriptor = self._known.get(key)
         if descriptor and descriptor.size != size:
@@ -82,6 +82,10 @@ class Descriptors:
         for key in list(self._known):
             self._destroy(key)
 
+    def sweep(self) -> None:
+        """Drop those whose buffers have all closed. It may be called from a finalizer."""
+        self._guard.defer(self._drop_orphans)
+
     def _drop_orphans(self) -> None:
         for key, descriptor in list(self._known.items()):
             if not descriptor.users and descriptor.root() is None:
@@ -93,12 +97,20 @@ class Descriptors:
 
 def _sweep(cache: weakref.ref[Descriptors], _dead_lease: object) -> None:
     if descriptors := cache():
-        descriptors._guard.defer(descriptors._drop_orphans)
+        descriptors.sweep()
+
+
+def lasting_descriptor(context: Context, buffer: Buffer) -> Any:
+    """An `rknn_tensor_mem` that is destroyed with the context, which holds the buffer until then."""
+    descriptor = Descriptor(context.runtime, context.handle, buffer, buffer.size)
+    context.needs += [descriptor, buffer]
+    context.last_rites.append(functools.partial(context.runtime.rknn_destroy_mem, context.handle, descriptor.pointer))
+    return descriptor.pointer
 
 
 def check_reachable(buffer: Buffer, size: int, iommu: bool | None) -> None:
     """Refuse memory that the runtime would accept and the NPU could not use safely."""
-    mapping, _ = buffer._open()
+    mapping = mapping_of(buffer)
     if buffer.offset % CACHE_LINE or buffer.address % CACHE_LINE:
         raise InputError(f"a buffer must start at a multiple of {CACHE_LINE} bytes, and this one is at {buffer.offset}")
     if (mapping.fd is not None and buffer.offset >= 2**31) or size >= 2**32:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,14 +11,14 @@ from rknnzero_sys import constants as c
 from rknnzero_sys import ffi
 
 from .._backend import Backend
-from .._errors import InputError, StateError, UnsupportedError
+from .._errors import StateError, UnsupportedError
 from .._handover.caches import Caches, Range, Step, is_safe_for_tensors
-from .._handover.descriptors import Descriptor, check_reachable
+from .._handover.descriptors import lasting_descriptor
+from .._handover.regions import borrow_region
 from .._runtime.calls import call
 from .._runtime.context import LAST_OBSERVED_VERSION, Context
-from .._session.loading import region_size
-from ..memory import Buffer
-from ..memory._allocator import DEFAULT_ALIGNMENT, borrow
+from ..memory import Allocator
+from ..memory._buffer import Buffer, mapping_of
 from ..memory._runtime_memory import RuntimeMemory
 from .packing import padded, storage_dtype, store_native_b
 from .plan import BITS, MatmulPlan, Scales
@@ -43,7 +42,9 @@ class Job(NamedTuple):
 class MatmulEngine:
     """Used under its owner's lock. Dropping it frees everything: each context holds the memory that it has bound."""
 
-    def __init__(self, backend: Backend, plan: MatmulPlan, allocator: Any, core_mask: int, b_quant_type: int) -> None:
+    def __init__(
+        self, backend: Backend, plan: MatmulPlan, allocator: Allocator, core_mask: int, b_quant_type: int
+    ) -> None:
         self._backend, self._plan = backend, plan
         self._caches = Caches(backend.kernel, plan.version)
         self._seen_version = plan.version <= LAST_OBSERVED_VERSION
@@ -60,7 +61,7 @@ class MatmulEngine:
         self._contexts = list(dict.fromkeys(contexts))
         self._b = self._allocate(allocator, max(attrs.B.size for attrs in self._attrs))
         self._flush_b = [] if self._runtime_syncs(self._b) else self._caches.steps([Range.of(self._b, self._b.size)])
-        b_memory = {context: _describe(context, self._b) for context in self._contexts}
+        b_memory = {context: lasting_descriptor(context, self._b) for context in self._contexts}
         self.jobs = {
             rows: self._job(allocator, context, shape, attrs, b_memory[context])
             for rows, context, shape, attrs in zip(plan.rows, contexts, shapes, self._attrs)
@@ -135,7 +136,7 @@ class MatmulEngine:
 
         return Context.create(self._backend, make, destroy="rknn_matmul_destroy", needs=(self._attrs, *arguments))
 
-    def _job(self, allocator: Any, context: Context, shape: Any, attrs: Any, b_memory: Any) -> Job:
+    def _job(self, allocator: Allocator, context: Context, shape: Any, attrs: Any, b_memory: Any) -> Job:
         a, result = self._allocate(allocator, attrs.A.size), self._allocate(allocator, attrs.C.size)
         a_range, c_range = Range.of(a, a.size), Range.of(result, result.size)
         a.view()[:] = result.view()[:] = 0
@@ -147,24 +148,21 @@ class MatmulEngine:
         after = (
             [] if self._runtime_syncs(result) else self._caches.steps([] if only_npu_wrote else [c_range], [c_range])
         )
-        memory = {"A": _describe(context, a), "B": b_memory, "C": _describe(context, result)}
+        memory = {"A": lasting_descriptor(context, a), "B": b_memory, "C": lasting_descriptor(context, result)}
         binds = {name: (pointer, ffi.addressof(attrs, name)) for name, pointer in memory.items()}
         a_view, c_view = _view(a, attrs.A, self._plan.types.a), _view(result, attrs.C, self._plan.types.c)
         c_view.flags.writeable = False  # a dirty cache line could land on the next result
         return Job(context, shape, binds, a_view, c_view, before, after)
 
-    def _allocate(self, allocator: Any, size: int) -> Buffer:
-        buffer = borrow(allocator, region_size(size), DEFAULT_ALIGNMENT)
-        check_reachable(buffer, buffer.size, self._backend.kernel.iommu())
-        if not buffer.writable:
-            raise InputError("the allocator gave read-only memory")
+    def _allocate(self, allocator: Allocator, size: int) -> Buffer:
+        buffer = borrow_region(allocator, size, self._backend.kernel.iommu())
         if not is_safe_for_tensors(buffer, self._backend.kernel):
             return self._allocate(RuntimeMemory(backend=self._backend), size)
         return buffer
 
     def _runtime_syncs(self, buffer: Buffer) -> bool:
         """A at each run, a native B at its bind, and C after each run."""
-        return self._seen_version and self._caches.runtime_can_sync(buffer._open()[0])
+        return self._seen_version and self._caches.runtime_can_sync(mapping_of(buffer))
 
     def _bind(self, job: Job) -> None:
         self._bound.pop(job.context, None)
@@ -173,13 +171,6 @@ class MatmulEngine:
         for name, bind in job.binds.items():
             job.context.call("rknn_matmul_set_io_mem", *bind, doing=f"for {name}")
         self._bound[job.context] = job
-
-
-def _describe(context: Context, buffer: Buffer) -> Any:
-    descriptor = Descriptor(context.runtime, context.handle, buffer, buffer.size)
-    context.needs += [descriptor, buffer]
-    context.last_rites.append(functools.partial(context.runtime.rknn_destroy_mem, context.handle, descriptor.pointer))
-    return descriptor.pointer
 
 
 def _dims(attr: Any) -> tuple[int, ...]:

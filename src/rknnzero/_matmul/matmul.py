@@ -15,9 +15,9 @@ from .._base.guard import Guard, guarded
 from .._base.interrupts import uninterrupted
 from .._board.soc import core_count
 from .._errors import InputError, StateError
+from .._handover.regions import chosen_allocator
 from .._runtime.choice import BackendChoice, choose
-from .._session.loading import chosen_allocator
-from .._session.options import core_mask
+from .._runtime.cores import core_mask
 from .._tensors.feeding import as_array
 from ..memory import Allocator
 from ..memory._runtime_memory import RuntimeMemory
@@ -189,6 +189,6 @@ def _kind(scales: Scales | None) -> str:
     return f"{count} and {'' if scales and any(scales.zero_point) else 'no '}zero points"
 
 
-def _allocator(allocator: Any, backend: Backend) -> Any:
+def _allocator(allocator: Allocator | None, backend: Backend) -> Allocator:
     chosen = chosen_allocator(allocator, backend)
     return RuntimeMemory(backend=backend) if chosen is None else chosen

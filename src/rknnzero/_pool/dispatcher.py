@@ -1,50 +1,60 @@
-"""A bounded queue of requests, and the threads that serve it, one per session."""
+"""A bounded queue of requests, and the threads that serve it, one per engine."""
 
 from __future__ import annotations
 
 import atexit
+import contextlib
 import functools
 import queue
 import threading
 import weakref
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from typing import Any, Callable
 
 from .._base.guard import Guard, guarded, members
 from .._base.interrupts import uninterrupted
 from .._errors import AllocationError, StateError
+from .._session.engine import Engine
 from .._session.session import Session
 
 _running: weakref.WeakSet[Dispatcher] = weakref.WeakSet()
 
 
 class Request:
-    """It first takes a place (`enter`), then gets its work (`dispatch`), so that a refused one costs no copy."""
+    """It first takes a place (`place`), then gets its work (`dispatch`), so that a refused one costs no copy."""
 
     __slots__ = ("future", "work")
 
     def __init__(self) -> None:
         self.future: Future[Any] = Future()
-        self.work: Callable[[Session], Any] | None = None
+        self.work: Callable[[Worker], Any] | None = None
 
 
-class _Worker:
-    def __init__(self, session: Session, core: object) -> None:
-        self.session = session
-        self.core = core
+class _WorkerSession(Session):
+    def __init__(self, engine: Engine) -> None:
+        self._start(engine)
+
+    def close(self) -> None:
+        raise StateError("this session belongs to a pool. Close the pool instead")
+
+
+class Worker:
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.core: object = engine.options.cores
+        self.session: Session = _WorkerSession(engine)  # what `Pool.call` lends
         self.inbox: queue.SimpleQueue[Request | None] = queue.SimpleQueue()
 
 
 class Dispatcher:
-    def __init__(self, sessions: Sequence[tuple[Session, object]], queue_size: int) -> None:
-        """Each session comes with the core that it is pinned to."""
+    def __init__(self, engines: Sequence[Engine], queue_size: int) -> None:
         self._guard = Guard()
-        self._workers = [_Worker(session, core) for session, core in sessions]
+        self._workers = [Worker(engine) for engine in engines]
         self._idle = list(self._workers)
         self._busy: Counter[object] = Counter()  # by core
-        self.capacity = len(sessions) + queue_size
+        self.capacity = len(engines) + queue_size
         self._places: set[Request] = set()
         self._outside: dict[Request, Future[None]] = {}  # waiting for a place, oldest first
         self._queued: deque[Request] = deque()
@@ -67,8 +77,18 @@ class Dispatcher:
     def on_worker(self) -> bool:
         return threading.current_thread() in self._threads
 
+    @contextlib.contextmanager
+    def place(self, request: Request) -> Iterator[Future[None] | None]:
+        """Yields what `_enter` gives. If the block fails, the request leaves."""
+        self._guard.check_process()
+        try:
+            yield self._enter(request)
+        except BaseException:
+            self._leave(request)
+            raise
+
     @guarded
-    def enter(self, request: Request) -> Future[None] | None:
+    def _enter(self, request: Request) -> Future[None] | None:
         """None if the request has a place. Otherwise a future that is done once it has, or the pool has closed."""
         self._check_open()
         if len(self._places) < self.capacity:
@@ -78,7 +98,7 @@ class Dispatcher:
 
     @guarded
     @uninterrupted
-    def dispatch(self, request: Request, work: Callable[[Session], Any]) -> None:
+    def dispatch(self, request: Request, work: Callable[[Worker], Any]) -> None:
         self._check_open()
         request.work = work
         if self._idle:
@@ -88,11 +108,11 @@ class Dispatcher:
             worker.inbox.put(request)
         else:
             self._queued.append(request)
-            request.future.add_done_callback(functools.partial(_forget_if_cancelled, self))
+            request.future.add_done_callback(self._forget_if_cancelled)
 
     @guarded
     @uninterrupted
-    def leave(self, request: Request) -> None:
+    def _leave(self, request: Request) -> None:
         """Give up the request's place, or its wait for one. It can be repeated."""
         self._outside.pop(request, None)
         self._places.discard(request)
@@ -140,19 +160,23 @@ class Dispatcher:
     def _queue_now(self) -> list[Request]:
         return list(self._queued)
 
+    def _forget_if_cancelled(self, future: Future[Any]) -> None:
+        if future.cancelled():
+            self._forget(future)
+
     @guarded
     @uninterrupted
     def _forget(self, future: Future[Any]) -> None:
         for request in self._queued:
             if request.future is future:
                 self._queued.remove(request)
-                self.leave(request)
+                self._leave(request)
                 request.future.set_running_or_notify_cancel()  # or `concurrent.futures.wait` would never see it
                 return
 
     @guarded
-    def _finish(self, worker: _Worker, request: Request) -> None:
-        self.leave(request)
+    def _finish(self, worker: Worker, request: Request) -> None:
+        self._leave(request)
         if self._queued:
             worker.inbox.put(self._queued.popleft())
         elif self.closed:
@@ -161,15 +185,15 @@ class Dispatcher:
             self._busy[worker.core] -= 1
             self._idle.append(worker)
 
-    def _serve(self, worker: _Worker) -> None:
+    def _serve(self, worker: Worker) -> None:
         try:
             while (request := worker.inbox.get()) is not None:
                 self._answer(worker, request)
                 del request
         finally:
-            worker.session._engine.close()
+            worker.engine.close()
 
-    def _answer(self, worker: _Worker, request: Request) -> None:
+    def _answer(self, worker: Worker, request: Request) -> None:
         future, work, request.work = request.future, request.work, None
         assert work is not None
         if not future.set_running_or_notify_cancel():
@@ -177,7 +201,7 @@ class Dispatcher:
             return
         # The place is free before the result shows, so that whoever waited for it can submit again at once.
         try:
-            result = work(worker.session)
+            result = work(worker)
         except BaseException as error:
             self._finish(worker, request)
             future.set_exception(error)
@@ -190,11 +214,6 @@ class Dispatcher:
 def _wake(admission: Future[None]) -> None:
     if admission.set_running_or_notify_cancel():
         admission.set_result(None)
-
-
-def _forget_if_cancelled(dispatcher: Dispatcher, future: Future[Any]) -> None:
-    if future.cancelled():
-        dispatcher._forget(future)
 
 
 @functools.cache

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import functools
 import itertools
@@ -20,15 +19,17 @@ from .._base.guard import when_collected
 from .._base.interrupts import uninterrupted
 from .._board.soc import core_count
 from .._errors import InputError, QueueFullError, StateError
+from .._formats.model_file import Model
 from .._named import Named
+from .._runtime.cores import Cores, core_numbers
 from .._session.engine import Engine
-from .._session.loading import Loaded, Model, load
-from .._session.options import Cores, Options, core_numbers
+from .._session.loading import Loaded, load
+from .._session.options import Options
 from .._session.planning import check_options
 from .._session.session import Session
 from .._session.tensor import Tensor
-from .._tensors.positions import by_position, conform
-from .dispatcher import Dispatcher, Request
+from .._tensors.feeding import by_position, conform
+from .dispatcher import Dispatcher, Request, Worker
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -36,15 +37,10 @@ if TYPE_CHECKING:
     Outputs = Named[NDArray[Any]]
 
 Result = TypeVar("Result")
-Work = Callable[[Session], Any]
+Work = Callable[[Worker], Any]
 
 # A second context keeps a core busy while the first one's thread converts tensors.
 _WORKERS_PER_CORE = 2
-
-
-class _WorkerSession(Session):
-    def close(self) -> None:
-        raise StateError("this session belongs to a pool. Close the pool instead")
 
 
 class Pool:
@@ -69,19 +65,18 @@ class Pool:
     ) -> None:
         count = None if workers is None else whole_number("workers", workers, 1, 256)
         waiting = None if queue_size is None else whole_number("queue_size", queue_size)
-        sessions = _open_sessions(model, Options.of(options), count, cores)
-        first = sessions[0][0]
-        self._workers = len(sessions)
-        self._names, self._plans = first.inputs.names, first._input_plans
-        self._backend_name = first.backend_name
-        self._dispatcher = Dispatcher(sessions, self._workers if waiting is None else waiting)
+        engines = _open_engines(model, Options.of(options), count, cores)
+        self._workers = len(engines)
+        self._names, self._plans = engines[0].input_names, engines[0].input_plans
+        self._backend_name = engines[0].backend_name
+        self._dispatcher = Dispatcher(engines, self._workers if waiting is None else waiting)
         when_collected(self, self._dispatcher.abandon)
         try:
             self._dispatcher.start()
         except BaseException:
             self._dispatcher.close(cancel=True)
-            for session, _ in sessions:
-                session._engine.close()
+            for engine in engines:
+                engine.close()
             raise
 
     @property
@@ -130,7 +125,7 @@ class Pool:
         import asyncio
 
         request = Request()
-        with self._place(request) as admission:
+        with self._dispatcher.place(request) as admission:
             if admission:
                 try:
                     await asyncio.wait_for(asyncio.wrap_future(admission), timeout)
@@ -159,7 +154,7 @@ class Pool:
     def _enqueue(self, prepare: Callable[[], Work], timeout: float | None) -> Future[Any]:
         _check_timeout(timeout)
         request = Request()
-        with self._place(request) as admission:
+        with self._dispatcher.place(request) as admission:
             if admission:
                 try:  # a worker that waited here could be waiting for itself
                     wait = 0 if self._dispatcher.on_worker() else timeout
@@ -169,22 +164,13 @@ class Pool:
             self._dispatcher.dispatch(request, prepare())
         return request.future
 
-    @contextlib.contextmanager
-    def _place(self, request: Request) -> Iterator[Future[None] | None]:
-        self._dispatcher._guard.check_process()
-        try:
-            yield self._dispatcher.enter(request)
-        except BaseException:
-            self._dispatcher.leave(request)
-            raise
-
     def _running(self, arrays: tuple[Any, ...], layout: str | None) -> Work:
         try:
             index, ready = conform(by_position(arrays, self._names), self._plans, layout)
         except InputError as error:
             return functools.partial(_fail, error.with_traceback(None))
         copies = {position: np.array(array) for position, array in ready.items()}
-        return lambda session: session._run_conformed(index, copies)
+        return lambda worker: worker.engine.run_arrays(index, copies)
 
     def _map(self, requests: Iterator[tuple[Any, ...]], layout: str | None) -> Iterator[Outputs]:
         pending: deque[Future[Outputs]] = deque()
@@ -211,7 +197,7 @@ class Pool:
         )
 
 
-def _open_sessions(model: Model, options: Options, count: int | None, cores: Cores) -> list[tuple[Session, object]]:
+def _open_engines(model: Model, options: Options, count: int | None, cores: Cores) -> list[Engine]:
     def check(loaded: Loaded) -> None:
         _cores_to_use(cores, core_count(loaded.soc))
         check_options(loaded)
@@ -228,14 +214,14 @@ def _open_sessions(model: Model, options: Options, count: int | None, cores: Cor
             contexts.append(load(model, options) if batch or first.description.dynamic else first.duplicate())
         for loaded, core in zip(contexts, itertools.cycle(places)):
             pinned = loaded._replace(options=loaded.options._replace(cores=core))
-            engines.append((Engine(pinned, shares_scratch=False), core))
+            engines.append(Engine(pinned, shares_scratch=False))
     except BaseException:
-        for engine, _ in engines:
+        for engine in engines:
             engine.close()
         for loaded in contexts:
             loaded.context.release()
         raise
-    return [(_WorkerSession._over(engine), core) for engine, core in engines]
+    return engines
 
 
 def _cores_to_use(cores: Cores, available: int) -> list[int | None]:
@@ -245,7 +231,7 @@ def _cores_to_use(cores: Cores, available: int) -> list[int | None]:
         if cores != "auto":
             raise InputError(f"cores must be 'all', 'auto' or the cores' numbers, not {cores!r}")
         return [None]
-    numbers = core_numbers(cores, 2 if available == 1 else available - 1)
+    numbers = core_numbers(cores, available)
     if not numbers:
         raise InputError("cores is empty")
     return [0] if available == 1 else list(numbers)
@@ -269,14 +255,13 @@ def _results(pending: deque[Future[Result]]) -> Iterator[Result]:
         yield pending.popleft().result()
 
 
-def _fail(error: InputError, session: Session) -> None:
+def _fail(error: InputError, worker: Worker) -> None:
     raise error
 
 
-def _call(function: Callable[..., Any], args: tuple[Any, ...], session: Session) -> Any:
-    engine = session._engine
-    engine.use_shapes(0)  # nothing of the last request may show
-    engine.has_results = False
+def _call(function: Callable[..., Any], args: tuple[Any, ...], worker: Worker) -> Any:
+    engine, session = worker.engine, worker.session
+    engine.reset()  # nothing of the last request may show
     try:
         result = function(session, *args)
         return _detached(result, [slot.own.view() for slot in engine.inputs + engine.outputs if slot.own])

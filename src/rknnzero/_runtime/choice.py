@@ -1,4 +1,4 @@
-"""Which backend a call gets."""
+"""Which backend a call gets. Each is imported only when it is chosen."""
 
 from __future__ import annotations
 
@@ -11,8 +11,6 @@ from typing import TYPE_CHECKING, NamedTuple, Union
 import rknnzero_sys
 
 from .._backend import Backend, Kernel, Runtime
-from .._board.librknnrt import RealRuntime
-from .._board.linux import LinuxKernel
 from .._errors import DeviceError, InputError, users_frame
 
 if TYPE_CHECKING:
@@ -77,6 +75,9 @@ def _board(library_path: str | None) -> Backend:
         library = rknnzero_sys.load(library_path or None)
     except rknnzero_sys.LibraryError as error:
         raise DeviceError(str(error)) from None
+    from .._board.librknnrt import RealRuntime
+    from .._board.linux import LinuxKernel
+
     kernel = LinuxKernel()
     if problem := kernel.explain_missing_npu():
         raise DeviceError(problem)

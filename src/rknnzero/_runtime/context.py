@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import functools
 from typing import Any, Callable, NamedTuple
 
@@ -13,6 +14,7 @@ from .._base.exit import check_not_exiting
 from .._base.guard import Guard, check_runtime_usable, when_collected
 from .._base.interrupts import uninterrupted
 from .._errors import ModelError
+from .._formats.attr import Attr
 from .calls import call
 
 # Workarounds that rest on what a runtime was seen to do, and not on its manual, stop at this version.
@@ -20,22 +22,6 @@ LAST_OBSERVED_VERSION = (1, 5, 2)
 
 # Nothing promises that making and destroying contexts is thread-safe. No other lock is taken under this one.
 _lifecycle = Guard(survives_fork=True, calls_runtime=True)
-
-
-class Attr(NamedTuple):
-    """One answer to a tensor query. Binding changes later answers, so they are read once and kept."""
-
-    position: int
-    name: bytes
-    dims: tuple[int, ...]
-    fmt: int
-    type: int
-    qnt_type: int
-    fl: int
-    zp: int
-    scale: float
-    w_stride: int
-    size_with_stride: int
 
 
 class Versions(NamedTuple):
@@ -47,7 +33,14 @@ class _Life:
     """When this dies, the runtime's context is destroyed."""
 
 
-class Context:
+class ContextOwner:
+    """A context, or a session as the layers below sessions know it."""
+
+    @abc.abstractmethod
+    def _share_context(self) -> Context: ...
+
+
+class Context(ContextOwner):
     """A claim on a context, which is destroyed when the last claim is released or dropped.
 
     Whatever must keep it beyond its session (a duplicate, a borrower of weights, a buffer) holds a `share`.
@@ -87,6 +80,8 @@ class Context:
         other.__dict__.update(self.__dict__)
         return other
 
+    _share_context = share
+
     def release(self) -> None:
         """End this claim now, even if a traceback still refers to it."""
         self.handle, self._life = 0, None
@@ -118,6 +113,10 @@ class Context:
             found.append(Attr(index, name, dims, attr.fmt, attr.type, *quantization, *strides))
         return found
 
+    def memory_sizes(self) -> Any:
+        """An `rknn_mem_size`."""
+        return self.query(c.RKNN_QUERY_MEM_SIZE, "rknn_mem_size")
+
     @functools.cached_property
     def versions(self) -> Versions:
         answer = self.query(c.RKNN_QUERY_SDK_VERSION, "rknn_sdk_version")
@@ -129,6 +128,11 @@ class Context:
             return parse_version(self.versions.runtime)
         except ValueError:
             return version_floor(self.runtime)
+
+
+def share_context(owner: ContextOwner) -> Context:
+    """A new claim on the owner's context. StateError if it is closed."""
+    return owner._share_context()  # noqa: SLF001
 
 
 def text(characters: Any) -> str:

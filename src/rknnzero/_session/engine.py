@@ -4,45 +4,54 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from typing import Any, Callable
+import threading
+from typing import TYPE_CHECKING, Any, Callable
 
-from rknnzero_sys import constants as c
+import numpy as np
+
 from rknnzero_sys import ffi
 
 from .._base.exit import close_at_exit
 from .._base.guard import guarded
 from .._base.interrupts import uninterrupted
+from .._base.log import log
 from .._board.soc import core_count
-from .._errors import InputError, StateError
+from .._errors import StateError
 from .._handover.caches import Caches, Range, Step, is_safe_for_tensors
 from .._handover.descriptors import Descriptor, Descriptors, check_reachable
+from .._handover.regions import region_size
+from .._named import Named
 from .._runtime.calls import failure
 from .._runtime.context import Context
-from ..memory import Buffer
-from ..memory._runtime_memory import RuntimeMemory
-from .loading import Loaded, borrow_region, region_size
-from .options import assign_cores, log
+from .._runtime.cores import assign_cores
+from .._tensors.feeding import store
+from ..memory._allocator import ScratchSharer, shared_scratch
+from ..memory._buffer import Buffer, mapping_of
+from .foreign import check_apart, check_memory
+from .loading import Loaded
 from .planning import plan_model
 from .shape_switch import ShapeSwitch
 from .slot import ANCHOR_OFFSET, Slot, own_size
+from .syncs import after_run, before_run
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 _UNSHARED = contextlib.nullcontext()
 
 
 class Engine:
-    """Everything but `close` and the `guarded` methods is called under `_guard.lock`, after `check_open`."""
+    """Everything but `close` and the `guarded` methods is called under `guard.lock`, after `check_open`."""
 
     takes_shortcuts = True  # whether `run` may write an input without asking `check_open`
 
     def __init__(self, loaded: Loaded, *, shares_scratch: bool = True) -> None:
         context = loaded.context
-        self._guard = context.guard
+        self.guard = self._guard = context.guard
         self._loaded: Loaded | None = loaded
         self.description = loaded.description
-        self.origin = loaded.origin
         self.options = loaded.options._replace(allocator=None)
         self.backend_name = context.backend.name
-        self.core_count = core_count(loaded.soc)
         self.inputs: list[Slot] = []
         self.outputs: list[Slot] = []
         self.shape_index = 0
@@ -50,7 +59,7 @@ class Engine:
         self.late_steps: list[Step] = []  # what must happen before the CPU reads the outputs
         self._descriptors = Descriptors(context)
         self._scratch: Buffer | None = None
-        self._scratch_lock: Any = None
+        self._scratch_lock: threading.RLock | None = None
         self._rknn_run = functools.partial(context.runtime.rknn_run, context.handle, ffi.NULL)
         self._ready = False  # whether every slot is bound at `shape_index`, and the steps below are up to date
         self._before: list[Step] = []
@@ -65,6 +74,10 @@ class Engine:
             self.close()
             raise
         self._guard.drain()
+
+    @property
+    def closed(self) -> bool:
+        return self._loaded is None
 
     def check_open(self) -> Loaded:
         self._guard.check_process()
@@ -82,6 +95,33 @@ class Engine:
         if code := self._job():
             raise failure("rknn_run", code)
         self.has_results = True
+
+    @guarded
+    def run_arrays(self, shape_index: int, arrays: dict[int, NDArray[Any]]) -> Named[NDArray[Any]]:
+        """Copy in what `conform` gave, run, and read the outputs."""
+        self.check_open()
+        self.use_shapes(shape_index)
+        if len(arrays) > 1:  # one input's view, given for another, must be read before either is written
+            views = [slot.array() for slot in self.inputs]
+            arrays = {
+                position: array.copy() if any(np.may_share_memory(array, view) for view in views) else array
+                for position, array in arrays.items()
+            }
+        for position, array in arrays.items():
+            slot = self.inputs[position]
+            self.note_cpu_write(slot)
+            store(array, slot.plan, slot.array())
+            if not slot.shortcuts and self.takes_shortcuts:
+                slot.open_shortcuts()
+        return self.run_and_read()
+
+    def run_and_read(self) -> Named[NDArray[Any]]:
+        self.run()
+        if self.late_steps:
+            self.make_readable()
+        results = Named([slot.read() for slot in self.outputs])
+        results.names = self.output_names
+        return results
 
     def _run_with_steps(self) -> int:
         with self._scratch_lock or _UNSHARED:
@@ -114,7 +154,8 @@ class Engine:
         loaded = self.check_open()
         held = buffer.slice(0, min(buffer.size, slot.capacity))
         if buffer is not slot.own:
-            self._check_foreign(slot, held, loaded)
+            check_memory(held, slot, loaded)
+            check_apart(held, slot, self.inputs, self.outputs, self._scratch)
         if not slot.is_input:  # lines left dirty by the buffer's last user must not land on the NPU's result
             for step in self._caches.steps([Range.of(held, held.size)]):
                 step()
@@ -124,6 +165,11 @@ class Engine:
         slot.cpu_wrote = slot.cpu_wrote and not slot.is_foreign
         if not slot.is_input:
             self.has_results = False
+
+    def reset(self) -> None:
+        """Go back to the first shapes, with no results to read."""
+        self.use_shapes(0)
+        self.has_results = False
 
     def use_shapes(self, index: int) -> None:
         if index != self.shape_index:
@@ -136,10 +182,6 @@ class Engine:
             slot.use_shape(index)
         self.shape_index = index
 
-    @guarded
-    def memory_sizes(self) -> Any:
-        return self.open_context().query(c.RKNN_QUERY_MEM_SIZE, "rknn_mem_size")
-
     def close(self) -> None:
         self._guard.finish(self._tear_down)
 
@@ -150,22 +192,24 @@ class Engine:
     def _set_up(self, loaded: Loaded, shares_scratch: bool) -> None:
         context, options = loaded.context, loaded.options
         self._caches = Caches(context.backend.kernel, context.version)
-        assign_cores(context, options.cores, options.batch_cores, self.core_count)
+        assign_cores(context, options.cores, options.batch_cores, core_count(loaded.soc))
         plans = plan_model(loaded)
         self.inputs = [Slot(shapes, is_input=True) for shapes in plans.inputs]
         self.outputs = [Slot(shapes, is_input=False) for shapes in plans.outputs]
+        self.input_plans = plans.inputs  # by input, then by shape
+        self.input_names, self.output_names = (tuple(shapes[0].name for shapes in side) for side in plans)
         if self.description.dynamic:
             self._switch = ShapeSwitch(context, plans.inputs)
         if options.external != "io":  # first, because setting it undoes binds
             self._place_scratch(loaded, shares_scratch)
-        allocator = options.allocator
+        allocator_serves = options.allocator is not None
         for slot in self.inputs + self.outputs:
             size, holder = own_size(slot.plans), f"tensor {slot.plan.name!r}"
-            if allocator is not None:
-                slot.own = borrow_region(loaded, size, holder=holder)
+            if allocator_serves:
+                slot.own = loaded.borrow(size, holder)
                 if not is_safe_for_tensors(slot.own, context.backend.kernel):
-                    slot.own = allocator = None
-            slot.own = slot.own or borrow_region(loaded, size, RuntimeMemory._of(context), holder=holder)
+                    slot.own, allocator_serves = None, False
+            slot.own = slot.own or loaded.borrow(size, holder, from_runtime=True)
             slot.own.view()[:] = 0
             slot.use_shape(0)
             slot.show(slot.own, slot.own.slice(0, slot.capacity))
@@ -177,40 +221,22 @@ class Engine:
 
     def _place_scratch(self, loaded: Loaded, shared: bool) -> None:
         context, allocator = loaded.context, loaded.options.allocator
-        size = region_size(context.query(c.RKNN_QUERY_MEM_SIZE, "rknn_mem_size").total_internal_size)
-        if shared and hasattr(allocator, "_shared_scratch"):
-            self._scratch, self._scratch_lock = allocator._shared_scratch(size)
-            assert self._scratch is not None
+        size = region_size(context.memory_sizes().total_internal_size)
+        if shared and isinstance(allocator, ScratchSharer):
+            self._scratch, self._scratch_lock = shared_scratch(allocator, size)
             check_reachable(self._scratch, size, loaded.iommu)
         else:
-            self._scratch = borrow_region(loaded, size, holder="scratch")
-        if not self._caches.runtime_can_sync(self._scratch._open()[0]):
+            self._scratch = loaded.borrow(size, "scratch")
+        if not self._caches.runtime_can_sync(mapping_of(self._scratch)):
             log.warning(
                 "scratch stays in the runtime's own memory: CPU layers sync it in the middle of a run, which needs "
                 "a dma-buf on a kernel with partial syncs, or uncached memory"
             )
-            self._scratch, self._scratch_lock = borrow_region(loaded, size, RuntimeMemory._of(context)), None
+            self._scratch, self._scratch_lock = loaded.borrow(size, from_runtime=True), None
         with self._scratch_lock or _UNSHARED:
             for step in self._caches.steps([Range.of(self._scratch, size)]):
                 step()
             context.call("rknn_set_internal_mem", self._descriptors.acquire(self._scratch, size).pointer)
-
-    def _check_foreign(self, slot: Slot, held: Buffer, loaded: Loaded) -> None:
-        name = slot.plan.name
-        if held.size < slot.needed:
-            need = "its largest shape" if len(slot.plans) > 1 else slot.plan.storage
-            raise InputError(f"tensor {name!r} needs {slot.needed} bytes ({need}); the buffer has {held.size}")
-        if not slot.is_input and not held.writable:
-            raise InputError(f"output {name!r} needs a writable buffer, and this fd was opened read-only")
-        check_reachable(held, held.size, loaded.iommu)
-        held._open()[0].syncs_ranges(loaded.context.backend.kernel)  # refuses what is no dma-buf
-        others = [(other.held, other.plan.name) for other in self.outputs if other is not slot]
-        others += [(other.own, other.plan.name) for other in self.inputs + self.outputs if other is not slot]
-        if not slot.is_input:
-            others += [(other.held, other.plan.name) for other in self.inputs]
-        for other, other_name in [*others, (self._scratch, "the scratch memory")]:
-            if other and other.address < held.address + slot.needed and held.address < other.address + other.size:
-                raise InputError(f"this buffer overlaps that of {other_name!r}, so {name!r} cannot use it")
 
     @uninterrupted
     def _attach(self, slot: Slot, held: Buffer) -> None:
@@ -222,7 +248,7 @@ class Engine:
         misplaced = self.description.batch_size > 1 and held.offset != 0 and held.fd is not None
         staged = misplaced or slot.plan.native_stage is not None
         if staged:
-            slot.stage = slot.stage or borrow_region(loaded, slot.capacity, RuntimeMemory._of(loaded.context))
+            slot.stage = slot.stage or loaded.borrow(slot.capacity, from_runtime=True)
             held = slot.stage.slice(0, slot.capacity)
         self._detach(slot)
         slot.descriptor, slot.staged = self._set_io_mem(slot, held), staged
@@ -274,8 +300,12 @@ class Engine:
                 assert slot.held is not None
                 self._attach(slot, slot.held)
         caches, options = self._caches, self.options
-        self._before = caches.before_run(
-            self.inputs, self._scratch, scratch_is_shared=self._scratch_lock is not None, flush=options.flush_inputs
+        self._before = before_run(
+            caches,
+            self.inputs,
+            self._scratch,
+            scratch_is_shared=self._scratch_lock is not None,
+            flush=options.flush_inputs,
         )
         self._before[:0] = [slot.agreement for slot in self.inputs + self.outputs if slot.agreement]
         if not options.flush_inputs:
@@ -283,7 +313,7 @@ class Engine:
             self._before += caches.steps(Range.of(slot.held, slot.plan.storage.size) for slot in written if slot.held)
         self._before += [slot.stage_step() for slot in self.inputs if slot.staged]
         self._after = [slot.stage_step() for slot in self.outputs if slot.staged]
-        syncs = caches.after_run(self.outputs, runtime_invalidates=options.flush_outputs)
+        syncs = after_run(caches, self.outputs, runtime_invalidates=options.flush_outputs)
         if options.flush_outputs:
             self._after += syncs
         else:

@@ -2,29 +2,29 @@
 
 from __future__ import annotations
 
-import functools
+import abc
 import os
-from typing import Any, Callable, NamedTuple, Union
+from typing import Any, Callable, NamedTuple
 
 from rknnzero_sys import constants as c
 from rknnzero_sys import ffi, version_floor
 
-from .. import memory
 from .._backend import FLUSH, Backend
-from .._base.checks import round_up, whole_number
+from .._base.checks import whole_number
+from .._base.log import log
 from .._board.soc import family, is_known
-from .._errors import AllocationError, Error, InputError, ModelError, UnsupportedError
+from .._errors import Error, InputError, ModelError, UnsupportedError
 from .._formats.description import ModelDescription, describe
+from .._formats.model_file import Model
 from .._formats.origin import Origin
-from .._handover.descriptors import Descriptor, check_reachable
+from .._handover.descriptors import lasting_descriptor
+from .._handover.regions import borrow_region, chosen_allocator
 from .._runtime.calls import call
 from .._runtime.choice import choose
-from .._runtime.context import LAST_OBSERVED_VERSION, Context
-from ..memory import Buffer, default_source
-from ..memory._allocator import DEFAULT_ALIGNMENT, borrow, check_allocator
-from .options import Options, log
-
-Model = Union[str, "os.PathLike[str]", bytes, bytearray, memoryview]
+from .._runtime.context import LAST_OBSERVED_VERSION, Context, ContextOwner
+from ..memory._buffer import Buffer, mapping_of
+from ..memory._runtime_memory import RuntimeMemory
+from .options import Options
 
 # How runtimes say that the model, the driver and they themselves do not go together.
 _DISAGREEMENTS = (
@@ -50,6 +50,24 @@ class Loaded(NamedTuple):
     def duplicate(self) -> Loaded:
         return self._replace(context=self.context.duplicate())
 
+    def borrow(self, size: int, holder: str = "a session", *, from_runtime: bool = False) -> Buffer:
+        """Memory from the session's allocator, or from the runtime if it has none."""
+        allocator = self.options.allocator
+        if allocator is None or from_runtime:
+            allocator = RuntimeMemory(self.context)
+        return borrow_region(allocator, size, self.iommu, holder)
+
+
+class ModelOwner(ContextOwner):
+    """A session, as `weights_from` knows it."""
+
+    @abc.abstractmethod
+    def _share_model(self) -> Loaded:
+        """Its model, with a new claim on the context."""
+
+    def _share_context(self) -> Context:
+        return self._share_model().context
+
 
 def load(
     model: Model,
@@ -72,11 +90,11 @@ def load(
         raise InputError("weights_from is a session of another backend")
     soc = backend.kernel.soc()
     _check_runnable(description, options, soc)
-    options = options._replace(weights_from=donor and True)  # the context holds what is needed
     if not only_to_measure:
         allocator = chosen_allocator(options.allocator, backend)
         options = options._replace(allocator=allocator, external="io" if allocator is None else options.external)
     flags = options.init_flags(backend.runtime) | extra_flags
+    options = options._replace(weights_from=None)  # a borrower holds the donor's context, and not its session
 
     extend = ffi.new("rknn_init_extend *") if donor or offset or options.size else ffi.NULL
     if donor:
@@ -121,21 +139,25 @@ def _donor(options: Options, origin: Origin) -> Context | None:
         if options.weightless:
             raise InputError("a weightless model needs weights_from")
         return None
-    if not hasattr(options.weights_from, "_engine"):
+    if not isinstance(options.weights_from, ModelOwner):
         raise InputError(f"weights_from must be a Session, not {options.weights_from!r}")
-    engine = options.weights_from._engine
-    if engine.description.dynamic or engine.description.batch_size > 1:
-        raise UnsupportedError("a model with dynamic shapes or a batch cannot share its weights")
-    if engine.options.external == "scratch":
-        raise UnsupportedError("borrowers get wrong numbers from a donor with external='scratch'. Use 'io' or 'all'")
-    context: Context = engine.open_context().share()
-    if not options.weightless and not origin.same_model(engine.origin):
-        context.release()
-        raise InputError(
-            "weights_from was loaded from another model, whose weights the runtime would use without a word. "
-            "If this one was compiled from the same network with remove_weight=True, pass weightless=True"
-        )
-    return context
+    donor = options.weights_from._share_model()  # noqa: SLF001
+    try:
+        if donor.description.dynamic or donor.description.batch_size > 1:
+            raise UnsupportedError("a model with dynamic shapes or a batch cannot share its weights")
+        if donor.options.external == "scratch":
+            raise UnsupportedError(
+                "borrowers get wrong numbers from a donor with external='scratch'. Use 'io' or 'all'"
+            )
+        if not options.weightless and not origin.same_model(donor.origin):
+            raise InputError(
+                "weights_from was loaded from another model, whose weights the runtime would use without a word. "
+                "If this one was compiled from the same network with remove_weight=True, pass weightless=True"
+            )
+    except BaseException:
+        donor.context.release()
+        raise
+    return donor.context
 
 
 def _check_runnable(model: ModelDescription, options: Options, soc: str | None) -> None:
@@ -163,22 +185,8 @@ def _check_runnable(model: ModelDescription, options: Options, soc: str | None) 
             )
 
 
-def chosen_allocator(allocator: Any, backend: Backend) -> Any:
-    """None where the runtime's own memory must stand in."""
-    if allocator is not None:
-        check_allocator("allocator", allocator)
-        return allocator
-    if os.environ.get("RKNNZERO_ALLOCATOR"):
-        return memory.create_allocator(backend=backend)
-    try:
-        return default_source(backend)
-    except AllocationError as error:
-        log.warning("using the runtime's own memory, because %s", str(error))  # a record must not hold the traceback
-        return None
-
-
 def _refusal(error: Error, model: ModelDescription, backend: Backend, soc: str | None) -> ModelError:
-    from .._board.library_version import library_version
+    from .._board.librknnrt import library_version
 
     return ModelError(
         f"rknn_init returned {error.code} for a model that toolkit {model.toolkit_version} compiled for "
@@ -193,31 +201,9 @@ def _refusal(error: Error, model: ModelDescription, backend: Backend, soc: str |
 
 def _place_weights(loaded: Loaded) -> None:
     context = loaded.context
-    size = max(context.query(c.RKNN_QUERY_MEM_SIZE, "rknn_mem_size").total_weight_size, 1)
-    buffer = borrow_region(loaded, size, holder="weights")
-    descriptor = Descriptor(context.runtime, context.handle, buffer, buffer.size)
+    buffer = loaded.borrow(context.memory_sizes().total_weight_size, "weights")
     # Duplicates and borrowers use these weights too, so they last as long as the context, not the session.
-    context.needs += [descriptor, buffer]
-    context.last_rites.append(functools.partial(context.runtime.rknn_destroy_mem, context.handle, descriptor.pointer))
-    context.call("rknn_set_weight_mem", descriptor.pointer)
-    mapping, _ = buffer._open()
+    context.call("rknn_set_weight_mem", lasting_descriptor(context, buffer))
+    mapping = mapping_of(buffer)
     if mapping.cached:  # the runtime copied them in with the CPU, and does not flush foreign memory
         mapping.sync(context.backend.kernel, FLUSH, buffer.offset, buffer.size)
-
-
-def region_size(size: int) -> int:
-    """Whole cache lines, so that no neighbour shares one."""
-    return round_up(max(size, 1), DEFAULT_ALIGNMENT)
-
-
-def borrow_region(loaded: Loaded, size: int, allocator: Any = None, *, holder: str = "a session") -> Buffer:
-    """Memory that the NPU can write, from the session's allocator."""
-    buffer = borrow(allocator or loaded.options.allocator, region_size(size), DEFAULT_ALIGNMENT, holder=holder)
-    try:
-        check_reachable(buffer, buffer.size, loaded.iommu)
-        if not buffer.writable:
-            raise InputError("the allocator gave read-only memory")
-    except BaseException:
-        buffer.close()
-        raise
-    return buffer

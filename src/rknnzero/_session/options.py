@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Union
 
 import numpy as np
@@ -11,18 +10,17 @@ import numpy as np
 from rknnzero_sys import constants as c
 
 from .._backend import Runtime
-from .._base.checks import one_of, whole_number
+from .._base.checks import one_of
 from .._errors import InputError
 from .._runtime.calls import knows, require
+from .._runtime.choice import BackendChoice
+from .._runtime.context import ContextOwner
+from .._runtime.cores import Cores
+from ..memory import Allocator
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
-    from .._runtime.context import Context
-
-log = logging.getLogger("rknnzero")
-
-Cores = Union[int, str, Iterable[int], None]
 InputDtypes = Union["DTypeLike", Sequence["DTypeLike | None"], Mapping[Any, "DTypeLike"], None]
 
 _PRIORITIES = {"high": c.RKNN_FLAG_PRIOR_HIGH, "medium": c.RKNN_FLAG_PRIOR_MEDIUM, "low": c.RKNN_FLAG_PRIOR_LOW}
@@ -31,15 +29,15 @@ _PRIORITIES = {"high": c.RKNN_FLAG_PRIOR_HIGH, "medium": c.RKNN_FLAG_PRIOR_MEDIU
 class Options(NamedTuple):
     """The keyword arguments of `Session`, which documents them."""
 
-    allocator: Any = None
+    allocator: Allocator | None = None
     external: str = "io"
-    input_dtypes: Any = None
+    input_dtypes: InputDtypes = None
     cores: Cores = None
-    backend: Any = None
+    backend: BackendChoice = None
     float_outputs: bool = False
     batch_cores: int | None = None
     priority: str = "high"
-    weights_from: Any = None
+    weights_from: ContextOwner | None = None
     weightless: bool = False
     sram: bool | str = False
     flush_inputs: bool = True
@@ -84,31 +82,3 @@ class Options(NamedTuple):
         if knows(runtime, "RKNN_FLAG_DISABLE_PROC_HIGH_PRIORITY"):  # or loading sets the process's nice value to -19
             flags |= c.RKNN_FLAG_DISABLE_PROC_HIGH_PRIORITY
         return flags
-
-
-def core_numbers(cores: Any, highest: int) -> list[int]:
-    listed = cores if np.iterable(cores) else [cores]
-    return sorted({whole_number("a core's number", core, 0, highest) for core in listed})
-
-
-def core_mask(cores: Cores, core_count: int) -> int:
-    if cores is None:
-        return c.RKNN_NPU_CORE_AUTO
-    if isinstance(cores, str):
-        one_of("cores", cores, ("auto", "all"))
-        cores = range(core_count if cores == "all" else 0)
-    # A program written for three cores also runs on one, where the runtime refuses every mask.
-    highest = 2 if core_count == 1 else core_count - 1
-    chosen = core_numbers(cores, highest)
-    if len(chosen) > 1 and chosen != list(range(len(chosen))):
-        raise InputError(f"the NPU cannot join cores {chosen}. Give one core, (0, 1) or (0, 1, 2)")
-    return c.RKNN_NPU_CORE_AUTO if core_count == 1 else sum(1 << core for core in chosen)
-
-
-def assign_cores(context: Context, cores: Cores, batch_cores: int | None, core_count: int) -> None:
-    if mask := core_mask(cores, core_count):
-        context.call("rknn_set_core_mask", mask)
-    if batch_cores is not None:
-        count = whole_number("batch_cores", batch_cores, 1, 3 if core_count == 1 else core_count)
-        if core_count > 1:
-            context.call("rknn_set_batch_core_num", count)

@@ -10,11 +10,12 @@ from rknnzero_sys import ffi
 
 from .._board.soc import core_count
 from .._errors import InputError, ModelError, UnsupportedError
+from .._formats.attr import Attr
 from .._runtime.calls import require
-from .._runtime.context import Attr, Context
+from .._runtime.context import Context
+from .._runtime.cores import assign_cores
 from .._tensors.plans import NATIVE, Plan, plan_input, plan_output
 from .loading import Loaded
-from .options import assign_cores
 
 Shape = tuple[int, ...]
 
@@ -47,7 +48,7 @@ def plan_model(loaded: Loaded) -> ModelPlans:
         require(context.runtime, "rknn_set_input_shapes", "a model with dynamic shapes")
         first = context.attrs(c.RKNN_QUERY_INPUT_ATTR, counts.n_input)
         answers = []
-        for shapes in zip(*(_listed_shapes(context, attr) for attr in first)):
+        for shapes in zip(*(listed_shapes(context, attr) for attr in first)):
             set_shapes(context, first, shapes)
             answers.append([context.attrs(*query) for query in zip(_CURRENT_QUERIES, lengths)])
     else:
@@ -95,7 +96,7 @@ def set_shapes(context: Context, inputs: Sequence[Attr], shapes: Sequence[Shape]
     context.call("rknn_set_input_shapes", len(inputs), attrs, doing=f"for {list(shapes)}")
 
 
-def _listed_shapes(context: Context, attr: Attr) -> list[Shape]:
+def listed_shapes(context: Context, attr: Attr) -> list[Shape]:
     listed = context.query(c.RKNN_QUERY_INPUT_DYNAMIC_RANGE, "rknn_input_range", index=attr.position)
     return [tuple(listed.dyn_range[row][0 : listed.n_dims]) for row in range(listed.shape_number)]
 

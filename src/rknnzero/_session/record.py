@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -13,17 +14,16 @@ from rknnzero_sys import ffi
 
 from .._errors import InputError
 from .._formats import recording_file
+from .._formats.model_file import Model
 from .._formats.recording import Recording, identify
 from .._formats.recording_manifest import ATTR, CURRENT_QUERIES, MAX_RUNS, QUERIES, stored_size
 from .._runtime.context import Context, text
-from .._tensors.feeding import relayout
-from .._tensors.positions import by_position, conform
+from .._tensors.feeding import by_position, conform, relayout
 from .._version import __version__
 from .engine import Engine
-from .loading import Loaded, Model, load
+from .loading import Loaded, load
 from .options import Options
-from .planning import _listed_shapes, set_shapes
-from .session import Session
+from .planning import listed_shapes, set_shapes
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -48,9 +48,9 @@ def record(model: Model, runs: Iterable[Any], path: str | os.PathLike[str], **se
         except BaseException:
             loaded.context.release()
             raise
-        with Session._over(Engine(loaded)) as session:
-            manifest["runs"], arrays = _run_all(session, runs)
-            manifest.update(_tensors(session, arrays[0]))
+        with contextlib.closing(Engine(loaded)) as engine:
+            manifest["runs"], arrays = _run_all(engine, runs)
+            manifest.update(_tensors(engine, arrays[0]))
         with recording_file.writing(path):
             recording_file.write(file, manifest, arrays)
     return Recording.load(path)
@@ -59,11 +59,11 @@ def record(model: Model, runs: Iterable[Any], path: str | os.PathLike[str], **se
 def _ask_runtime(loaded: Loaded) -> dict[str, Any]:
     """Before anything is bound, because binding changes the answers."""
     context = loaded.context
-    sizes = context.query(c.RKNN_QUERY_MEM_SIZE, "rknn_mem_size")
+    sizes = context.memory_sizes()
     attributes, dynamic = _answers(context, QUERIES), []
     if loaded.description.dynamic and context.runtime.has("rknn_set_input_shapes"):
         inputs = context.attrs(c.RKNN_QUERY_INPUT_ATTR, len(attributes["INPUT"]))
-        for shapes in zip(*(_listed_shapes(context, attr) for attr in inputs)):
+        for shapes in zip(*(listed_shapes(context, attr) for attr in inputs)):
             set_shapes(context, inputs, shapes)
             dynamic.append(_answers(context, QUERIES + CURRENT_QUERIES))
     versions = context.versions._asdict()
@@ -92,21 +92,21 @@ def _answer(context: Context, query: str, index: int) -> dict[str, Any] | int:
     return {**fields, "name": text(attr.name), "dims": list(attr.dims)[: attr.n_dims]}
 
 
-def _run_all(session: Session, runs: Iterable[Any]) -> tuple[list[int], list[list[NDArray[Any]]]]:
+def _run_all(engine: Engine, runs: Iterable[Any]) -> tuple[list[int], list[list[NDArray[Any]]]]:
     """Each run's shape index, and its inputs and outputs."""
     shapes, arrays, size = [], [], 0
     for number, given in enumerate(runs):
         try:
-            values = by_position(given if isinstance(given, tuple) else (given,), session.inputs.names)
-            shape, ready = conform(values, session._input_plans, None)
+            values = by_position(given if isinstance(given, tuple) else (given,), engine.input_names)
+            shape, ready = conform(values, engine.input_plans, None)
         except InputError as error:
             raise InputError(f"run {number}: {error}") from None
         run = []
-        for position, plans in enumerate(session._input_plans):
+        for position, plans in enumerate(engine.input_plans):
             array, layout = ready[position], plans[shape].logical_layout
             array = array if layout == "UNDEFINED" else relayout(array, layout, "NHWC")
             run.append(np.array(array, plans[shape].storage.dtype))  # a copy: the caller may reuse its array
-        run += session._run_conformed(shape, ready)
+        run += engine.run_arrays(shape, ready)
         shapes.append(shape)
         arrays.append(run)
         size += sum(stored_size(array.dtype, array.shape) for array in run)
@@ -117,14 +117,14 @@ def _run_all(session: Session, runs: Iterable[Any]) -> tuple[list[int], list[lis
     return shapes, arrays
 
 
-def _tensors(session: Session, run: list[NDArray[Any]]) -> dict[str, Any]:
-    plans = [shapes[0] for shapes in session._input_plans]
+def _tensors(engine: Engine, run: list[NDArray[Any]]) -> dict[str, Any]:
+    plans = [shapes[0] for shapes in engine.input_plans]
     return {
         "inputs": [
             {"name": p.name, "dtype": array.dtype.name, "native": p.pass_through and p.zero_copy and not p.is_integer}
             for p, array in zip(plans, run)
         ],
         "outputs": [
-            {"name": name, "dtype": array.dtype.name} for name, array in zip(session.outputs.names, run[len(plans) :])
+            {"name": name, "dtype": array.dtype.name} for name, array in zip(engine.output_names, run[len(plans) :])
         ],
     }

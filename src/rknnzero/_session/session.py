@@ -14,21 +14,22 @@ from .._base.guard import guarded, when_collected
 from .._base.interrupts import uninterrupted
 from .._errors import InputError, StateError, UnsupportedError
 from .._formats.description import ModelDescription
+from .._formats.model_file import Model
 from .._named import Named
 from .._runtime.choice import BackendChoice
 from .._runtime.context import LAST_OBSERVED_VERSION, Context, Versions, text
-from .._tensors.feeding import store
-from .._tensors.positions import by_position, conform, unlisted
+from .._runtime.cores import Cores
+from .._tensors.feeding import by_position, conform, unlisted
+from ..memory import Allocator
 from .engine import Engine
-from .loading import Model, load
-from .options import Cores, InputDtypes, Options
+from .loading import Loaded, ModelOwner, load
+from .options import InputDtypes, Options
 from .planning import check_options
 from .tensor import Tensor
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from ..memory import Allocator
     from .profile import Profile
 
 
@@ -46,7 +47,7 @@ class _KeepAlive:
     """Held by a session and its tensors. When the last of them goes, the model is unloaded."""
 
 
-class Session:
+class Session(ModelOwner):
     """A model on the NPU, with every input and output in memory that an allocator supplied.
 
     Calls from several threads take turns. To fill several cores, use `Pool`.
@@ -118,22 +119,20 @@ class Session:
         )
         self._start(Engine(load(model, options, check=check_options)))
 
-    @classmethod
-    def _over(cls, engine: Engine) -> Session:
-        self = cls.__new__(cls)
-        self._start(engine)
-        return self
-
     def _start(self, engine: Engine) -> None:
         self._engine = engine
-        self._guard = engine._guard
+        self._guard = engine.guard
         self._keep_alive = _KeepAlive()
         when_collected(self._keep_alive, engine.abandon)
         self._inputs, self._outputs = (
-            Named._of((Tensor(engine, slot, self._keep_alive) for slot in slots), tuple(s.plan.name for s in slots))
-            for slots in (engine.inputs, engine.outputs)
+            Named(Tensor(engine, slot, self._keep_alive) for slot in slots) for slots in (engine.inputs, engine.outputs)
         )
-        self._input_plans = [slot.plans for slot in engine.inputs]
+        self._inputs.names, self._outputs.names = engine.input_names, engine.output_names
+
+    @guarded  # another thread may be closing it
+    def _share_model(self) -> Loaded:
+        loaded = self._engine.check_open()
+        return loaded._replace(context=loaded.context.share())
 
     @property
     def inputs(self) -> Named[Tensor]:
@@ -159,7 +158,7 @@ class Session:
                     view = engine.inputs[0].shortcuts.get(array.shape) if type(array) is np.ndarray else None
                     if view is not None and array.dtype == view.dtype:
                         view[...] = array
-                        return self._run_and_read()
+                        return engine.run_and_read()
                 return self._run_checked(arrays, layout)
         finally:
             if guard.pending:
@@ -176,35 +175,7 @@ class Session:
                     f"input {self._inputs.names[position]!r} is still bound to a foreign buffer, which run() will not "
                     "overwrite. Call invoke() to use that buffer, or unbind() first"
                 )
-        return self._run_conformed(*conform(values, self._input_plans, layout, engine.shape_index))
-
-    @guarded
-    def _run_conformed(self, shape_index: int, ready: dict[int, NDArray[Any]]) -> Named[NDArray[Any]]:
-        engine = self._engine
-        engine.check_open()
-        engine.use_shapes(shape_index)
-        if len(ready) > 1:  # one input's view, given for another, must be read before either is written
-            views = [slot.array() for slot in engine.inputs]
-            ready = {
-                position: array.copy() if any(np.may_share_memory(array, view) for view in views) else array
-                for position, array in ready.items()
-            }
-        for position, array in ready.items():
-            slot = engine.inputs[position]
-            engine.note_cpu_write(slot)
-            store(array, slot.plan, slot.array())
-            if not slot.shortcuts and engine.takes_shortcuts:
-                slot.open_shortcuts()
-        return self._run_and_read()
-
-    def _run_and_read(self) -> Named[NDArray[Any]]:
-        engine = self._engine
-        engine.run()
-        if engine.late_steps:
-            engine.make_readable()
-        results = Named([slot.read() for slot in engine.outputs])
-        results.names = self._outputs.names
-        return results
+        return engine.run_arrays(*conform(values, engine.input_plans, layout, engine.shape_index))
 
     def invoke(self) -> None:
         """Run on what the inputs hold, and leave the results in the outputs. Zero-copy tensors are not copied."""
@@ -219,7 +190,7 @@ class Session:
     @property
     def shapes(self) -> list[tuple[tuple[int, ...], ...]]:
         """Each set of input shapes that the model was compiled for. A static model has one."""
-        return [tuple(plan.attr.dims for plan in row) for row in zip(*self._input_plans)]
+        return [tuple(plan.attr.dims for plan in row) for row in zip(*self._engine.input_plans)]
 
     @guarded
     def set_shapes(self, *shapes: Sequence[int]) -> None:
@@ -229,7 +200,7 @@ class Session:
             raise InputError("set_shapes takes one shape for each input, such as set_shapes((1, 480, 640, 3))")
         wanted = tuple(tuple(whole_number("a dimension", dim) for dim in shape) for shape in shapes)
         if wanted not in self.shapes:
-            raise unlisted(wanted, self._input_plans)
+            raise unlisted(wanted, self._engine.input_plans)
         self._engine.use_shapes(self.shapes.index(wanted))
 
     @property
@@ -255,8 +226,9 @@ class Session:
         return text(self._engine.open_context().query(c.RKNN_QUERY_CUSTOM_STRING, "rknn_custom_string").string)
 
     @property
+    @guarded
     def memory_usage(self) -> MemoryUsage:
-        sizes = self._engine.memory_sizes()
+        sizes = self._engine.open_context().memory_sizes()
         sram = sizes.total_sram_size, sizes.free_sram_size
         return MemoryUsage(sizes.total_weight_size, sizes.total_internal_size, sizes.total_dma_allocated_size, *sram)
 
@@ -287,7 +259,7 @@ class Session:
 
     @property
     def closed(self) -> bool:
-        return self._engine._loaded is None
+        return self._engine.closed
 
     def close(self) -> None:
         """Unload the model, after any run in progress. Arrays that were taken from its tensors stay readable."""

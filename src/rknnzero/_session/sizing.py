@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from rknnzero_sys import constants as c
-
 from .._base.checks import whole_number
 from .._base.interrupts import uninterrupted
 from .._errors import InputError
-from .loading import Model, load, region_size
+from .._formats.model_file import Model
+from .._handover.regions import region_size
+from .loading import load
 from .options import Options
 from .planning import plan_model
 from .slot import own_size
@@ -40,7 +40,7 @@ def arena_size(*models: Model, external: str = "all", workers: int | None = None
 def _needs(model: Model, options: Options) -> tuple[int, int, int]:
     loaded = load(model, options, only_to_measure=True)
     with loaded.context.guard.lock:
-        sizes = loaded.context.query(c.RKNN_QUERY_MEM_SIZE, "rknn_mem_size")
+        sizes = loaded.context.memory_sizes()
         plans = plan_model(loaded)
     tensors = sum(region_size(own_size(shapes)) for shapes in plans.inputs + plans.outputs)
     return region_size(sizes.total_weight_size), region_size(sizes.total_internal_size), tensors

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from typing import TYPE_CHECKING, Any, Callable
 
 import numpy as np
@@ -13,7 +14,7 @@ from .._formats.quantization import quantize_into
 from .._handover.descriptors import Descriptor
 from .._tensors.plans import Plan
 from .._tensors.reading import reader
-from ..memory import Buffer
+from ..memory._buffer import Buffer, pin, revoke, unpin
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -33,6 +34,10 @@ class Contents:
     def __init__(self, plans: list[Plan]) -> None:
         self.storage = plans[0].storage
         self.can_change = len(plans) > 1
+
+
+# Of the buffers that came from a tensor, so that binding one to another tensor can be checked in full.
+known_contents: weakref.WeakKeyDictionary[Buffer, Contents] = weakref.WeakKeyDictionary()
 
 
 class Slot:
@@ -73,16 +78,16 @@ class Slot:
         if self.view is None:
             assert self.held is not None
             storage = self.plan.storage
-            self.view = np.ndarray(storage.shape, storage.dtype, self.held._bytes(), strides=storage.strides)
+            self.view = np.ndarray(storage.shape, storage.dtype, self.held.view(), strides=storage.strides)
             if not self.is_input:  # a line that the CPU dirtied could later be written back over the NPU's result
                 self.view.flags.writeable = False
         return self.view
 
     def show(self, buffer: Buffer | None, held: Buffer | None) -> None:
         if self.buffer is not None and self.is_foreign:
-            self.buffer._pins.discard(self)
+            unpin(self.buffer, self)
         if buffer is not None:
-            buffer._pins.add(self)
+            pin(buffer, self)
         self.buffer, self.held = buffer, held
         self._forget_views()
 
@@ -91,7 +96,7 @@ class Slot:
         self._forget_views()
         self.contents.storage = self.plan.storage
         if self.own is not None:
-            self.own._contents = self.contents
+            known_contents[self.own] = self.contents
 
     def bind_attr(self) -> Any:
         """The `rknn_tensor_attr` for `rknn_set_io_mem`. A copy each time, since the runtime may write to it."""
@@ -148,5 +153,5 @@ class Slot:
         self.show(None, None)
         for buffer in (self.own, self.stage):
             if buffer is not None:
-                buffer._held = None  # also where another session has it bound: that one holds the memory itself
+                revoke(buffer)  # another session may have it bound
         self.own = self.stage = self.descriptor = self.agreement = None

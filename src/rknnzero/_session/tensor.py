@@ -13,11 +13,11 @@ from .._base.guard import guarded
 from .._errors import InputError, StateError
 from .._formats.quantization import Quantization
 from .._tensors import reading
-from .._tensors.feeding import as_array, store
-from .._tensors.positions import conform
+from .._tensors.feeding import as_array, conform, store
 from ..memory import Buffer
 from .engine import Engine
-from .slot import Contents, Slot
+from .foreign import check_contents
+from .slot import Slot, known_contents
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
@@ -29,7 +29,7 @@ class Tensor:
     def __init__(self, engine: Engine, slot: Slot, keep_alive: object) -> None:
         self._engine = engine
         self._slot = slot
-        self._guard = engine._guard
+        self._guard = engine.guard
         self._keep_alive = keep_alive
 
     @property
@@ -137,12 +137,12 @@ class Tensor:
         """
         self._engine.check_open()
         if isinstance(buffer, Tensor):
-            buffer = buffer._share()
+            buffer = buffer._share()  # noqa: SLF001
         if not isinstance(buffer, Buffer):
             raise InputError(f"bind takes a Buffer, not {type(buffer).__name__}. Use Buffer.from_fd(fd), or write()")
         pitch = None if row_pitch is None else whole_number("row_pitch", row_pitch, 1)
-        ours, theirs = self._slot.contents, buffer._contents
-        agreement = functools.partial(_check_agreement, self.name, ours, theirs, pitch)
+        ours, theirs = self._slot.contents, known_contents.get(buffer)
+        agreement = functools.partial(check_contents, self.name, ours, theirs, pitch)
         agreement()
         can_change = ours.can_change or (theirs is not None and theirs.can_change)
         self._engine.bind(self._slot, buffer, agreement if can_change else None)
@@ -171,7 +171,7 @@ class Tensor:
             raise StateError("this session is closed")
         self._guard.defer(lambda: self._engine.expose(self._slot))
         shared = buffer.slice(0, buffer.size)
-        shared._contents = self._slot.contents
+        known_contents[shared] = self._slot.contents
         return shared
 
     def _readable(self) -> NDArray[Any]:
@@ -181,13 +181,3 @@ class Tensor:
                 raise StateError(f"output {self.name!r} has no result: no run has succeeded since it was set up")
             self._engine.make_readable()
         return self._slot.array()
-
-
-def _check_agreement(name: str, ours: Contents, theirs: Contents | None, row_pitch: int | None) -> None:
-    if row_pitch not in (None, ours.storage.row_pitch):
-        raise InputError(
-            f"the buffer's rows are {row_pitch} bytes apart, and {name!r} can take only {ours.storage.row_pitch}. "
-            "Have the producer use that pitch, or copy with write()"
-        )
-    if theirs is not None and theirs.storage != ours.storage:
-        raise InputError(f"that buffer holds {theirs.storage}, and {name!r} takes {ours.storage}. Use write()")

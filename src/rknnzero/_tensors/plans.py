@@ -13,9 +13,9 @@ import numpy as np
 from rknnzero_sys import constants as c
 
 from .._errors import InputError, ModelError, UnsupportedError
+from .._formats.attr import DTYPES, Attr
 from .._formats.description import TensorDescription
 from .._formats.quantization import Quantization, quantization_of
-from .._runtime.context import Attr
 
 NATIVE = "native"
 LAYOUTS = {
@@ -23,18 +23,6 @@ LAYOUTS = {
     c.RKNN_TENSOR_NHWC: "NHWC",
     c.RKNN_TENSOR_NC1HWC2: "NC1HWC2",
     c.RKNN_TENSOR_UNDEFINED: "UNDEFINED",
-}
-DTYPES: dict[int, np.dtype[Any]] = {
-    c.RKNN_TENSOR_FLOAT32: np.dtype(np.float32),
-    c.RKNN_TENSOR_FLOAT16: np.dtype(np.float16),
-    c.RKNN_TENSOR_INT8: np.dtype(np.int8),
-    c.RKNN_TENSOR_UINT8: np.dtype(np.uint8),
-    c.RKNN_TENSOR_INT16: np.dtype(np.int16),
-    c.RKNN_TENSOR_UINT16: np.dtype(np.uint16),
-    c.RKNN_TENSOR_INT32: np.dtype(np.int32),
-    c.RKNN_TENSOR_UINT32: np.dtype(np.uint32),
-    c.RKNN_TENSOR_INT64: np.dtype(np.int64),
-    c.RKNN_TENSOR_BOOL: np.dtype(np.bool_),
 }
 _FLOATS = (c.RKNN_TENSOR_FLOAT32, c.RKNN_TENSOR_FLOAT16, c.RKNN_TENSOR_BFLOAT16)
 _CONVERTED_BY_RUNTIME = (c.RKNN_TENSOR_UINT8, c.RKNN_TENSOR_FLOAT16, c.RKNN_TENSOR_FLOAT32)

@@ -18,6 +18,7 @@ import rknnzero as rz
 
 from ._model_file import ModelFile
 from ._runtime import Runtime
+from ._sessions import Sessions
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -47,6 +48,7 @@ class RKNNLite:
         self.rknn_runtime: Runtime | None = None
         self._verbose_file = verbose_file
         self._file: ModelFile | None = None
+        self._sessions: Sessions | None = None
         self._reused: list[NDArray[np.float32]] = []
         self._lock = threading.RLock()
 
@@ -72,7 +74,8 @@ class RKNNLite:
             if not isinstance(core_mask, numbers.Integral) or core_mask not in _CORES:
                 raise rz.InputError(f"core_mask must be one of {', '.join(map(str, _CORES))}, not {core_mask!r}")
             self._unload()
-            self.rknn_runtime = Runtime(self._file, _CORES[int(core_mask)])
+            self._sessions = Sessions(self._file, _CORES[int(core_mask)])
+            self.rknn_runtime = self._sessions.runtime
             return 0
         return -1
 
@@ -87,7 +90,7 @@ class RKNNLite:
     ) -> list[Any] | None:
         """Run on a list of arrays. A list of float32 arrays in the model's own layout, or None."""
         with self._lock, self._logging_failure("inference"):
-            outputs = self._loaded()._infer(inputs, data_type, data_format, inputs_pass_through)
+            outputs = self._loaded().infer(inputs, data_type, data_format, inputs_pass_through)
             if reuse_outputs:
                 if [kept.shape for kept in self._reused] == [output.shape for output in outputs]:
                     for kept, output in zip(self._reused, outputs):
@@ -101,7 +104,7 @@ class RKNNLite:
     def get_sdk_version(self) -> str | None:
         """The runtime's and the driver's versions, as five lines."""
         with self._lock, self._logging_failure("get_sdk_version"):
-            runtime, driver = self._loaded()._versions
+            runtime, driver = self._loaded().versions
             rule = "=" * 46
             return f"{rule}\nRKNN VERSION:\n  API: {runtime}\n  DRV: {driver}\n{rule}\n"
         return None
@@ -129,15 +132,15 @@ class RKNNLite:
             if self._file is not None:
                 self._file.close()
 
-    def _loaded(self) -> Runtime:
-        if self.rknn_runtime is None:
+    def _loaded(self) -> Sessions:
+        if self._sessions is None:
             raise rz.StateError("no model is loaded. Call init_runtime first, and check that it returns 0")
-        return self.rknn_runtime
+        return self._sessions
 
     def _unload(self) -> None:
-        runtime, self.rknn_runtime, self._reused = self.rknn_runtime, None, []
-        if runtime is not None:
-            runtime._close()
+        sessions, self._sessions, self.rknn_runtime, self._reused = self._sessions, None, None, []
+        if sessions is not None:
+            sessions.close()
 
     @contextlib.contextmanager
     def _logging_failure(self, method: str) -> Iterator[None]:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import abc
 import functools
+import threading
 import weakref
-from typing import Any, Callable, NamedTuple, TypeVar
+from typing import Callable, NamedTuple, TypeVar
 
 from .._base.checks import whole_number
 from .._base.guard import Guard, guarded
 from .._base.interrupts import uninterrupted
 from .._errors import InputError, StateError, UnsupportedError
-from ._buffer import Buffer
+from ._buffer import Buffer, lend_part, owner_of
 from ._tracing import Loan, watch
 
 # Twice arm64's cache line, as the kernel uses for DMA: neighbours that share a line corrupt each other.
@@ -125,7 +126,7 @@ class BookkeepingAllocator(Allocator):
             raise StateError(f"this {type(self).__name__} is closed")
 
     def _check_mine(self, buffer: Buffer) -> None:
-        if not isinstance(buffer, Buffer) or buffer._owner is not self:
+        if not isinstance(buffer, Buffer) or owner_of(buffer) is not self:
             raise InputError(f"{buffer!r} did not come from this {type(self).__name__}")
         if buffer.closed:
             raise StateError("this buffer was already freed")
@@ -147,8 +148,7 @@ class BookkeepingAllocator(Allocator):
         """Hand out a part of `block`. `on_return` runs under the lock when nothing refers to that part any more."""
         loan = Loan(kind, block.fd, block.offset + offset, size, None)
         returned = functools.partial(self._returned, loan, on_return)
-        buffer = block._lend(offset, size, functools.partial(self._guard.defer, returned))
-        buffer._owner = self
+        buffer = lend_part(block, offset, size, functools.partial(self._guard.defer, returned), self)
         loan.handle = weakref.ref(buffer)
         self._record(loan.handle, loan)
         self._hits += hit
@@ -165,7 +165,7 @@ class BookkeepingAllocator(Allocator):
         self._live += loan.size
         self._peak = max(self._peak, self._live)
         if loan.origin:
-            watch(self)
+            watch(self._leaks)
 
     def _erase(self, key: object) -> None:
         if loan := self._loans.pop(key, None):
@@ -174,6 +174,10 @@ class BookkeepingAllocator(Allocator):
     @guarded
     def _outstanding(self) -> list[Loan]:
         return sorted(self._loans.values(), key=lambda loan: (loan.fd or 0, loan.offset))
+
+    def _leaks(self) -> list[str]:
+        loans = [] if self._guard.forked else self._outstanding()
+        return [f"{type(self).__name__}: {loan}" for loan in loans if loan.origin]
 
 
 class Strategy(BookkeepingAllocator):
@@ -185,6 +189,7 @@ class Strategy(BookkeepingAllocator):
         self._upstream: Allocator | None = upstream
 
     def _borrow(self, size: int, alignment: int) -> Buffer:
+        assert self._upstream is not None
         return borrow(self._upstream, size, alignment, type(self).__name__)
 
     def _close(self) -> None:
@@ -192,8 +197,24 @@ class Strategy(BookkeepingAllocator):
         self._upstream = None  # so that a stack which nobody else holds gives back its idle memory too
 
 
+class ScratchSharer(Allocator):
+    """An allocator that gives every session the same scratch memory."""
+
+    @abc.abstractmethod
+    def _shared_scratch(self, size: int) -> tuple[Buffer, threading.RLock]: ...
+
+
+def shared_scratch(allocator: ScratchSharer, size: int) -> tuple[Buffer, threading.RLock]:
+    """The memory, and the lock that each of its users holds while it runs."""
+    return allocator._shared_scratch(size)  # noqa: SLF001
+
+
+def upstream_of(allocator: Strategy) -> Allocator | None:
+    return allocator._upstream  # noqa: SLF001
+
+
 @uninterrupted
-def borrow(allocator: Any, size: int, alignment: int, holder: str = "a session") -> Buffer:
+def borrow(allocator: Allocator, size: int, alignment: int, holder: str = "a session") -> Buffer:
     """Allocate from any allocator, a user's included, and check what it gave.
 
     The result is freed through `allocator.free` once it is closed or dropped and its views are gone.
@@ -202,23 +223,24 @@ def borrow(allocator: Any, size: int, alignment: int, holder: str = "a session")
     block = allocator.allocate(size, alignment)
     if not isinstance(block, Buffer):
         raise InputError(f"{type(allocator).__name__}.allocate returned {block!r} instead of a Buffer")
-    buffer = block._lend(0, min(size, block.size), functools.partial(_give_back, allocator, block))
+    buffer = lend_part(block, 0, min(size, block.size), functools.partial(_give_back, allocator, block))
     if block.size < size or block.address % alignment:
         got = f"{block.size} bytes at {block.address:#x}"
         buffer.close()
         raise InputError(
             f"{type(allocator).__name__} was asked for {size} bytes aligned to {alignment}, and gave {got}"
         )
-    if isinstance(block._owner, BookkeepingAllocator) and (loan := block._owner._loans.get(weakref.ref(block))):
+    owner = owner_of(block)
+    if isinstance(owner, BookkeepingAllocator) and (loan := owner._loans.get(weakref.ref(block))):  # noqa: SLF001
         loan.holder, loan.borrower = holder, weakref.ref(buffer)
     return buffer
 
 
-def _give_back(allocator: Any, block: Buffer) -> None:
+def _give_back(allocator: Allocator, block: Buffer) -> None:
     if not block.closed:
         allocator.free(block)
 
 
-def check_allocator(name: str, allocator: Any) -> None:
+def check_allocator(name: str, allocator: object) -> None:
     if isinstance(allocator, type) or not (hasattr(allocator, "allocate") and hasattr(allocator, "free")):
         raise InputError(f"{name} must be an Allocator, not {allocator!r}")

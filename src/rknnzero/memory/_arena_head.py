@@ -10,10 +10,10 @@ from .._base.checks import whole_number
 from .._base.guard import guarded
 from .._base.interrupts import uninterrupted
 from .._errors import InputError, StateError
-from ._allocator import DEFAULT_ALIGNMENT, Allocator
+from ._allocator import DEFAULT_ALIGNMENT, Allocator, ScratchSharer
 from ._arena_block import ArenaBlock
 from ._arena_interfaces import NonPersistentAllocator
-from ._buffer import Buffer
+from ._buffer import Buffer, lease_of, lend_part, set_extent
 from ._tracing import Loan
 
 _TEMP, _RESIZABLE, _OVERLAY, _SCRATCH = "temporary", "resizable", "overlay", "scratch"
@@ -24,10 +24,10 @@ class _Claim:
 
     def __init__(self, kind: str, buffer: Buffer) -> None:
         self.kind, self.size = kind, buffer.size
-        self.lease = weakref.ref(buffer._open()[1])
+        self.lease = weakref.ref(lease_of(buffer))
 
 
-class ArenaHead(ArenaBlock, NonPersistentAllocator):
+class ArenaHead(ArenaBlock, NonPersistentAllocator, ScratchSharer):
     def __init__(self, upstream: Allocator, size: int) -> None:
         super().__init__(upstream, size)
         self._base = 0  # where the overlay starts
@@ -99,7 +99,7 @@ class ArenaHead(ArenaBlock, NonPersistentAllocator):
         self._place("the resizable buffer", size, alignment)
         before = buffer.size
         if size < before:  # on a new lease, so that the old one lives on only if views or slices hold it
-            buffer._size, buffer._held = size, self._claim(_RESIZABLE, size)._held
+            set_extent(buffer, size, lease_of(self._claim(_RESIZABLE, size)))
             if self._claimed_size() > size:
                 self._stretch(buffer, before)
                 raise _cannot_shrink("the resizable buffer")
@@ -156,7 +156,7 @@ class ArenaHead(ArenaBlock, NonPersistentAllocator):
 
     @guarded
     def _shared_scratch(self, size: int) -> tuple[Buffer, threading.RLock]:
-        """The start of the overlay for a session's scratch, and the lock that all its users hold while they run."""
+        """A session's scratch is the start of the overlay."""
         size, alignment = self._request(size, DEFAULT_ALIGNMENT)
         if self._claimed(_RESIZABLE):
             raise StateError(
@@ -192,14 +192,14 @@ class ArenaHead(ArenaBlock, NonPersistentAllocator):
         self._base, self._head = base, base + size
 
     def _claim(self, kind: str, size: int) -> Buffer:
-        buffer = self._block._lend(self._base, size, functools.partial(self._guard.defer, self._settle))
-        buffer._owner = self
+        buffer = lend_part(self._block, self._base, size, functools.partial(self._guard.defer, self._settle), self)
         self._claims.append(_Claim(kind, buffer))
         return buffer
 
     def _stretch(self, buffer: Buffer, size: int) -> None:
-        lease = buffer._open()[1]
-        next(claim for claim in self._claims if claim.lease() is lease).size = buffer._size = size
+        lease = lease_of(buffer)
+        next(claim for claim in self._claims if claim.lease() is lease).size = size
+        set_extent(buffer, size, lease)
 
     def _claimed(self, kind: str) -> int:
         return sum(claim.kind == kind and claim.lease() is not None for claim in self._claims)

@@ -1,4 +1,9 @@
-"""A range of memory that the NPU can use."""
+"""A range of memory that the NPU can use.
+
+The functions after the class are what the rest of the library may do with a buffer, and users may not.
+"""
+
+# ruff: noqa: SLF001
 
 from __future__ import annotations
 
@@ -10,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Callable
 
 import numpy as np
 
-from .._backend import SYNC_END, SYNC_READ, SYNC_START, SYNC_WRITE, Kernel
+from .._backend import SYNC_END, SYNC_READ, SYNC_START, SYNC_WRITE, DeviceMemory, Kernel
 from .._base.checks import whole_number
 from .._base.guard import when_collected
 from .._base.interrupts import uninterrupted
@@ -23,14 +28,14 @@ if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
 
 
-class Buffer:
+class Buffer(DeviceMemory):
     """Mapped memory from an allocator, or someone else's through `from_fd` or `from_physical`.
 
     Closing a buffer ends this handle. The memory goes back once its views and slices are gone too, so an array
     never points at memory that was unmapped or given to someone else.
     """
 
-    __slots__ = ("__weakref__", "_contents", "_held", "_kernel", "_offset", "_owner", "_pins", "_size")
+    __slots__ = ("__weakref__", "_held", "_kernel", "_offset", "_owner", "_pins", "_size")
 
     def __init__(self) -> None:
         raise InputError("get a Buffer from an allocator or from Buffer.from_fd()")
@@ -43,7 +48,6 @@ class Buffer:
         self._size = size
         self._kernel = kernel
         self._owner = None
-        self._contents = None
         self._pins = set()
         return self
 
@@ -52,12 +56,7 @@ class Buffer:
     _size: int
     _kernel: Kernel | None  # None: the default backend's, chosen when it is needed
     _owner: object  # the allocator that handed it out
-    _contents: Any  # a tensor's layout, when this is that tensor's own buffer
     _pins: set[object]  # the tensors that it is bound to
-
-    @classmethod
-    def _over(cls, mapping: Mapping, kernel: Kernel | None, size: int | None = None) -> Buffer:
-        return cls._make(mapping, mapping.root_lease(), 0, mapping.size if size is None else size, kernel)
 
     @classmethod
     @uninterrupted
@@ -76,7 +75,7 @@ class Buffer:
         an IOMMU needs and an fd cannot tell.
         """
         mapping = map_fd(whole_number("fd", fd, 0, 2**31 - 1))
-        whole = cls._over(mapping, None if backend is None else choose(backend).kernel)
+        whole = buffer_over(mapping, None if backend is None else choose(backend).kernel)
         offset = whole_number("offset", offset, 0, mapping.size)
         buffer = whole.slice(offset, mapping.size - offset if size is None else size)
         if contiguous:
@@ -101,7 +100,7 @@ class Buffer:
         Cached memory needs `flush(offset, size)` and `invalidate(offset, size)`, since no kernel request can sync it.
         Sessions refuse the buffer unless the NPU's IOMMU is off, or `ignore_iommu` says that the address suits the NPU.
         """
-        return cls._over(map_region(physical_address, region, cached, flush, invalidate, ignore_iommu), None)
+        return buffer_over(map_region(physical_address, region, cached, flush, invalidate, ignore_iommu), None)
 
     @property
     def size(self) -> int:
@@ -226,13 +225,6 @@ class Buffer:
         mapping, lease = self._open()
         return np.asarray(_Exported(lease, mapping.address + self._offset, self._size, mapping.writable))
 
-    def _lend(self, offset: int, size: int, on_return: Callable[[], object]) -> Buffer:
-        """A part of this buffer. `on_return` runs as a finalizer once it and all its views and slices are gone."""
-        mapping, parent = self._open()
-        lease = Lease()
-        when_collected(lease, _returned, on_return, parent)
-        return Buffer._make(mapping, lease, self._offset + offset, size, self._kernel)
-
 
 class _Exported:
     """The base object of every view: it shows NumPy the memory, and holds the lease."""
@@ -244,5 +236,59 @@ class _Exported:
         self.__array_interface__ = {"version": 3, "shape": (size,), "typestr": "|u1", "data": (address, not writable)}
 
 
+def buffer_over(mapping: Mapping, kernel: Kernel | None) -> Buffer:
+    return Buffer._make(mapping, mapping.root_lease(), 0, mapping.size, kernel)
+
+
+def mapping_of(buffer: Buffer) -> Mapping:
+    return buffer._open()[0]
+
+
+def lease_of(buffer: Buffer) -> Lease:
+    return buffer._open()[1]
+
+
+def kernel_of(buffer: Buffer) -> Kernel | None:
+    return buffer._kernel
+
+
+def owner_of(buffer: Buffer) -> object:
+    return buffer._owner
+
+
+def pin(buffer: Buffer, tensor: object) -> None:
+    """`close` raises until every tensor has unpinned it."""
+    buffer._pins.add(tensor)
+
+
+def unpin(buffer: Buffer, tensor: object) -> None:
+    buffer._pins.discard(tensor)
+
+
+def is_pinned(buffer: Buffer) -> bool:
+    return bool(buffer._pins)
+
+
+def revoke(buffer: Buffer) -> None:
+    """Close it even if it is pinned. Each tensor holds the memory through a slice of its own."""
+    buffer._held = None
+
+
+def set_extent(buffer: Buffer, size: int, lease: Lease) -> None:
+    """Resize it in place. The caller vouches that `lease` covers that many bytes."""
+    buffer._size, buffer._held = size, (mapping_of(buffer), lease)
+
+
+def lend_part(block: Buffer, offset: int, size: int, on_return: Callable[[], object], owner: object = None) -> Buffer:
+    """A part of `block`. `on_return` runs as a finalizer once the part and all its views and slices are gone."""
+    mapping, parent = block._open()
+    lease = Lease()
+    when_collected(lease, _returned, on_return, parent)
+    part = Buffer._make(mapping, lease, block._offset + offset, size, block._kernel)
+    part._owner = owner
+    return part
+
+
 def _returned(on_return: Callable[[], object], parent: Lease) -> None:
+    """`parent` is unused: the finalizer holds it, so that the whole block outlives its parts."""
     on_return()

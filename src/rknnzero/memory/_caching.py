@@ -10,7 +10,7 @@ from .._base.checks import one_of, whole_number
 from .._base.guard import guarded
 from .._base.interrupts import uninterrupted
 from .._errors import AllocationError
-from ._allocator import Allocator, Strategy
+from ._allocator import Allocator, Strategy, upstream_of
 from ._arena_interfaces import PersistentAllocator
 from ._buffer import Buffer
 from ._sorted_sizes import SortedSizes
@@ -142,5 +142,5 @@ class CachingAllocator(Strategy):
 
 def _rests_on_an_arena(allocator: object) -> bool:
     while isinstance(allocator, Strategy) and not isinstance(allocator, (PersistentAllocator, CachingAllocator)):
-        allocator = allocator._upstream
+        allocator = upstream_of(allocator)
     return isinstance(allocator, PersistentAllocator)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import contextlib
 import errno
 import mmap
@@ -14,7 +15,7 @@ from .._base.interrupts import uninterrupted
 from .._errors import AllocationError, InputError
 from .._runtime.choice import BackendChoice, choose
 from ._allocator import Allocator, BookkeepingAllocator
-from ._buffer import Buffer
+from ._buffer import Buffer, buffer_over
 from ._mapping import Mapping, map_fd
 
 _LARGEST_REQUEST = 2**40  # far above any board's memory, and safe in the kernel's 64-bit arithmetic
@@ -28,8 +29,8 @@ class Source(BookkeepingAllocator):
         self._kernel = kernel
         self._mapped = 0
 
-    def _map(self, size: int) -> Mapping:
-        raise NotImplementedError
+    @abc.abstractmethod
+    def _map(self, size: int) -> Mapping: ...
 
     def _allocate(self, size: int, alignment: int) -> Buffer:
         slack = alignment - 1 if mmap.PAGESIZE % alignment else 0
@@ -42,7 +43,7 @@ class Source(BookkeepingAllocator):
         def unmapped() -> None:
             self._mapped -= mapped
 
-        block = Buffer._over(mapping, self._kernel)
+        block = buffer_over(mapping, self._kernel)
         return self._lend(block, -mapping.address % alignment, size, hit=False, on_return=unmapped)
 
     def _reserved(self) -> int:

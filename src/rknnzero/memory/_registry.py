@@ -11,6 +11,7 @@ from .._runtime.choice import BackendChoice
 from ._allocator import Allocator, check_allocator
 from ._caching import CachingAllocator
 from ._heaps import DmaHeap, default_source
+from ._runtime_memory import RuntimeMemory
 from ._udmabuf import Udmabuf
 
 if TYPE_CHECKING:
@@ -19,18 +20,12 @@ if TYPE_CHECKING:
 _GROUP = "rknnzero.allocators"
 
 
-def _runtime_memory(backend: BackendChoice) -> Allocator:
-    from ._runtime_memory import RuntimeMemory  # it needs a context, so it lives above this package
-
-    return RuntimeMemory(backend=backend)
-
-
 _BUILT_IN: dict[str, Callable[[BackendChoice], Allocator]] = {
     "default": default_source,
     "caching": lambda backend: CachingAllocator(default_source(backend)),
     "dma-heap": lambda backend: DmaHeap(backend=backend),
     "udmabuf": lambda backend: Udmabuf(backend=backend),
-    "runtime": _runtime_memory,
+    "runtime": lambda backend: RuntimeMemory(backend=backend),
 }
 _registered: dict[str, Callable[[], Allocator]] = {}
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rknnzero_sys import constants as c
 from rknnzero_sys import ffi
@@ -15,12 +15,9 @@ from .._base.interrupts import uninterrupted
 from .._errors import AllocationError, InputError
 from .._runtime.calls import call, require
 from .._runtime.choice import BackendChoice, choose
-from .._runtime.context import Context
+from .._runtime.context import Context, ContextOwner, share_context
 from ._heaps import Source
 from ._mapping import Mapping, register
-
-if TYPE_CHECKING:
-    from .._session.session import Session
 
 
 class RuntimeMemory(Source):
@@ -33,7 +30,12 @@ class RuntimeMemory(Source):
 
     @uninterrupted
     def __init__(
-        self, session: Session | None = None, *, cached: bool = True, sram: bool = False, backend: BackendChoice = None
+        self,
+        session: ContextOwner | None = None,
+        *,
+        cached: bool = True,
+        sram: bool = False,
+        backend: BackendChoice = None,
     ) -> None:
         one_of("cached", cached, (True, False))
         one_of("sram", sram, (True, False))
@@ -41,25 +43,14 @@ class RuntimeMemory(Source):
             backend = choose(backend)
             flags = _flags(backend.runtime, cached, sram)
             context = _empty_context(backend)
-        elif hasattr(session, "_engine"):
-            with session._engine._guard.lock:  # another thread may be closing it
-                context = session._engine.open_context().share()
-            session._engine._guard.drain()
+        elif isinstance(session, ContextOwner):
+            context = share_context(session)
             if backend is not None and choose(backend).runtime is not context.runtime:
                 context.release()
                 raise InputError("that session belongs to another backend. Leave out `backend`")
             flags = _flags(context.runtime, cached, sram)
         else:
             raise InputError(f"RuntimeMemory takes a Session, not {session!r}")
-        self._start(context, flags)
-
-    @classmethod
-    def _of(cls, context: Context) -> RuntimeMemory:
-        self = cls.__new__(cls)
-        self._start(context.share(), 0)  # its buffers may outlive the session
-        return self
-
-    def _start(self, context: Context, flags: int) -> None:
         super().__init__(context.backend.kernel)
         self._context: Context | None = context
         self._flags = flags

@@ -17,7 +17,7 @@ from typing import Any
 
 from .._errors import AllocationError, InputError, StateError, UnsupportedError
 from .._runtime.choice import BackendChoice, choose
-from ._buffer import Buffer
+from ._buffer import Buffer, kernel_of, lend_part, mapping_of
 
 _MAGIC, _VERSION = b"RKZB", 1
 _MESSAGE = struct.Struct("<4sHHQQQ")  # magic, version, properties, offset, size, the dma-buf's physical address or 0
@@ -66,14 +66,14 @@ def receive_buffer(sock: socket.socket, *, backend: BackendChoice = None) -> Buf
     try:
         properties, offset, size, physical_address = _read_message(sock, fds)
         with Buffer.from_fd(fds[0], size, offset, backend=backend) as whole:
-            mapping, _ = whole._open()
+            mapping = mapping_of(whole)
             mapping.cached &= not properties & _UNCACHED
             mapping.contiguous |= bool(properties & _CONTIGUOUS)
             mapping.below_4gib |= bool(properties & _BELOW_4GIB)
             mapping.whole_syncs_only |= bool(properties & _WHOLE_SYNCS)
             if physical_address:
                 mapping.locate(physical_address)
-            return whole._lend(0, size, functools.partial(os.close, fds.pop()))
+            return lend_part(whole, 0, size, functools.partial(os.close, fds.pop()))
     finally:
         for fd in fds:
             os.close(fd)
@@ -85,9 +85,9 @@ def _check_socket(sock: Any) -> None:
 
 
 def _describe(buffer: Buffer) -> bytes:
-    mapping, _ = buffer._open()
+    mapping, kernel = mapping_of(buffer), kernel_of(buffer)
     # Without an IOMMU the driver keeps its own memory where the NPU can reach it.
-    reachable = mapping.made_by_runtime and buffer._kernel is not None and buffer._kernel.iommu() is False
+    reachable = mapping.made_by_runtime and kernel is not None and kernel.iommu() is False
     properties = (
         _UNCACHED * (not mapping.cached)
         | _CONTIGUOUS * (mapping.contiguous or reachable)

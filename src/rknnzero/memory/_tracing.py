@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import weakref
-from typing import TYPE_CHECKING
+from typing import Callable
 
 from .._base.checks import one_of
 from .._errors import users_frame
-from ._buffer import Buffer
-
-if TYPE_CHECKING:
-    from ._allocator import BookkeepingAllocator
+from ._buffer import Buffer, is_pinned
 
 _tracing = False
-_traced: set[weakref.ref[BookkeepingAllocator]] = set()
+_traced: set[weakref.WeakMethod[Callable[[], list[str]]]] = set()
 
 
 class Loan:
@@ -31,7 +28,7 @@ class Loan:
     @property
     def bound(self) -> bool:
         buffer = self._open_buffer()
-        return buffer is not None and bool(buffer._pins)
+        return buffer is not None and is_pinned(buffer)
 
     @property
     def stray(self) -> bool:
@@ -64,16 +61,13 @@ def set_tracing(enabled: bool) -> None:
 
 def leak_report() -> str:
     """Everything that was allocated while tracing was on and has not come back. Empty if there is nothing."""
-    lines = []
-    for reference in _traced.copy():
-        allocator = reference()
-        if allocator is not None and not allocator._guard.forked:
-            lines += [f"{type(allocator).__name__}: {loan}" for loan in allocator._outstanding() if loan.origin]
-    return "\n".join(sorted(lines))
+    reporters = filter(None, (reference() for reference in _traced.copy()))
+    return "\n".join(sorted(line for report in reporters for line in report()))
 
 
-def watch(allocator: BookkeepingAllocator) -> None:
-    _traced.add(weakref.ref(allocator, _traced.discard))
+def watch(report: Callable[[], list[str]]) -> None:
+    """`report` is an allocator's method that gives its lines of `leak_report`. It does not keep the allocator alive."""
+    _traced.add(weakref.WeakMethod(report, _traced.discard))
 
 
 def _calling_line() -> str:

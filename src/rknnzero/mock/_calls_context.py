@@ -9,9 +9,10 @@ from typing import Any
 from rknnzero_sys import constants as c
 from rknnzero_sys import ffi
 
-from .._board.librknnrt import DECLARED_FORMAT
-from . import _layout
+from .._formats.model_file import DECLARED_FORMAT
+from . import _layout_rules
 from ._context import SCRATCH_OUTSIDE, Context, new_handle
+from ._layout import NHWC
 from ._misuse import Refused, bad_argument, bad_state
 from ._model import Model
 from ._state import State, c_function, required
@@ -142,7 +143,7 @@ def rknn_set_input_shapes(state: State, handle: int, count: int, attrs: Any) -> 
         raise Refused(c.RKNN_ERR_PARAM_INVALID)
     wanted = []
     for attr in required(attrs)[0:count]:
-        if attr.n_dims > c.RKNN_MAX_DIMS or (attr.n_dims == 4 and attr.fmt != _layout.NHWC):
+        if attr.n_dims > c.RKNN_MAX_DIMS or (attr.n_dims == 4 and attr.fmt != NHWC):
             raise Refused(c.RKNN_ERR_PARAM_INVALID)
         wanted.append(tuple(attr.dims[0 : attr.n_dims]))
     for position, signature in enumerate(context.model.signatures):
@@ -156,7 +157,9 @@ def rknn_set_input_shapes(state: State, handle: int, count: int, attrs: Any) -> 
 def _known_as(signature: Signature, *, fused: bool) -> list[tuple[int, ...]]:
     """After a zero-copy uint8 bind, 1.5.2 knows an image's shape only in NCHW order."""
     return [
-        tensor.shape if fused and _layout.is_image(tensor) else _layout.interleaved(tensor, tensor.dtype).dims
+        tensor.shape
+        if fused and _layout_rules.is_image(tensor)
+        else _layout_rules.interleaved(tensor, tensor.dtype).dims
         for tensor in signature.inputs
     ]
 

@@ -9,13 +9,14 @@ import numpy as np
 from rknnzero_sys import constants as c
 from rknnzero_sys import ffi
 
-from . import _layout
+from . import _layout_rules
 from ._context import Context, Port
+from ._layout import Array
 from ._memory import address_of, bytes_at
 from ._misuse import Refused, bad_argument, bad_state
 from ._modes import Fed, Mode, check_batch_output, input_mode
 from ._state import State, c_function, required
-from ._tensor import Array, Tensor
+from ._tensor import Tensor
 
 
 @c_function("rknn_context", "uint32_t", "rknn_input *")
@@ -69,7 +70,7 @@ def rknn_outputs_get(state: State, handle: int, count: int, outputs: Any, option
         stored = _stored_output(tensor, port)
         if state.is_old:
             check_batch_output(tensor, tensor.dtype)
-        layout = _layout.source_order(tensor, np.dtype(np.float32) if entry.want_float else tensor.dtype)
+        layout = _layout_rules.source_order(tensor, np.dtype(np.float32) if entry.want_float else tensor.dtype)
         mode = Mode(tensor, layout, native=False, zero_copy=False)
         if tensor.dtype == np.bool_:
             mode.check_convertible(old_runtime=state.is_old)

@@ -13,13 +13,14 @@ from rknnzero_sys import ffi, parse_version
 from .._errors import UnsupportedError
 from ._calls_matmul_rules import NATIVE, NORMAL, Matrix, Product, Version, plan
 from ._context import Context
+from ._layout import Array
 from ._memory import bytes_at
 from ._misuse import Refused, bad_argument, bad_state
 from ._model import Model
 from ._region import Region
 from ._socs import SOCS, Soc
 from ._state import State, c_function, required
-from ._tensor import Array, Signature
+from ._tensor import Signature
 
 _INFO, _ATTRS, _SHAPES = "rknn_matmul_info *", "rknn_matmul_io_attr *", "rknn_matmul_shape *"
 

@@ -10,8 +10,8 @@ import numpy as np
 from rknnzero_sys import SINCE, parse_version
 from rknnzero_sys import constants as c
 
+from ._layout import Array
 from ._misuse import Refused, bad_argument
-from ._tensor import Array
 
 Version = tuple[int, int, int]
 NORMAL, NATIVE, TRANSPOSED = c.RKNN_MM_LAYOUT_NORM, c.RKNN_MM_LAYOUT_NATIVE, c.RKNN_MM_LAYOUT_TP_NORM

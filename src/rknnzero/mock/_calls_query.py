@@ -9,10 +9,11 @@ from rknnzero_sys import constants as c
 from rknnzero_sys import ffi
 
 from .._formats.recording_manifest import CURRENT_QUERIES, QUERIES
-from . import _attrs, _layout, _profile
+from . import _attrs, _layout_rules, _profile
 from ._calls_context import free_sram
 from ._context import Context
 from ._kernel import DRIVER_VERSION
+from ._layout import OPAQUE
 from ._misuse import Refused, bad_argument
 from ._state import State, c_function, required
 
@@ -70,7 +71,7 @@ def _tensor_attr(state: State, context: Context, query: int, attr: Any) -> None:
         raise Refused(c.RKNN_ERR_PARAM_INVALID)
     tensor = tensors[attr.index]
     binding = (context.inputs if is_input else context.outputs)[attr.index].binding
-    changed_by_binding = view == "native" and binding and _layout.native(tensor).fmt != _layout.OPAQUE
+    changed_by_binding = view == "native" and binding and _layout_rules.native(tensor).fmt != OPAQUE
     if context.model.replay and not changed_by_binding:
         manifest, shape = context.model.replay.manifest, context.model.signatures.index(context.signature)
         answers = manifest["dynamic_attributes"][shape] if dynamic and context.has_shape else manifest["attributes"]
@@ -129,7 +130,7 @@ def _input_range(state: State, context: Context, answer: Any) -> None:
         raise Refused(c.RKNN_ERR_PARAM_INVALID)
     tensors = [signature.inputs[answer.index] for signature in context.model.signatures]
     for row, tensor in enumerate(tensors):
-        layout = _layout.interleaved(tensor, tensor.dtype)
+        layout = _layout_rules.interleaved(tensor, tensor.dtype)
         answer.fmt, answer.n_dims = layout.fmt, len(layout.dims)
         answer.dyn_range[row] = layout.dims
     answer.name = tensors[0].name.encode()[: c.RKNN_MAX_NAME_LEN - 1]

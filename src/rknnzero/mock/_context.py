@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 from rknnzero_sys import constants as c
 
 from .._errors import UnsupportedError
+from ._layout import Array
 from ._misuse import bad_state
 from ._model import Model
 from ._modes import Fed, Mode
 from ._region import Region
-from ._tensor import Array, Signature, Tensor
+from ._tensor import Signature, Tensor
 
 SCRATCH_OUTSIDE = c.RKNN_FLAG_MEM_ALLOC_OUTSIDE | c.RKNN_FLAG_INTERNAL_ALLOC_OUTSIDE
 WEIGHTS, INTERNAL = "weight memory", "internal memory"

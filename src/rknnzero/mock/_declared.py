@@ -11,9 +11,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Union
 
 from .._base.checks import whole_number
-from .._board.librknnrt import DECLARED_START
 from .._errors import InputError
 from .._formats.description import MAX_DIMS, TensorDescription, describe
+from .._formats.model_file import DECLARED_START
 from .._formats.recording_file import replacing, writing
 from ._facts import completed
 from ._numbers import FunctionSource, Source

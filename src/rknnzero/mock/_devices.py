@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from .._backend import DeviceMemory
 from .._base.checks import whole_number
 from .._errors import InputError
-from ..memory import Buffer
+from ._layout import Array
 from ._memory import find_physical
 from ._ram import Ram, block_of
-from ._tensor import Array
 
 
-def write(buffer: Buffer | int, data: Any, offset: int) -> None:
+def write(buffer: DeviceMemory | int, data: Any, offset: int) -> None:
     ram, start, size = _locate(buffer)
     try:
         flat = np.frombuffer(data.tobytes() if isinstance(data, np.ndarray) else memoryview(data).tobytes(), np.uint8)
@@ -30,13 +30,13 @@ def write(buffer: Buffer | int, data: Any, offset: int) -> None:
     ram.device_write(start + offset, flat, spoil=True)
 
 
-def read(buffer: Buffer | int) -> Array:
+def read(buffer: DeviceMemory | int) -> Array:
     ram, start, size = _locate(buffer)
     return ram.device[start : start + size].copy()
 
 
-def _locate(buffer: Buffer | int) -> tuple[Ram, int, int]:
-    if not isinstance(buffer, Buffer):
+def _locate(buffer: DeviceMemory | int) -> tuple[Ram, int, int]:
+    if not isinstance(buffer, DeviceMemory):
         ram = _map(whole_number("a buffer or its fd", buffer, 0, 2**31 - 1))
         return ram, 0, len(ram.cpu)
     if buffer.fd is not None:

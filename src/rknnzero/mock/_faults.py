@@ -1,5 +1,7 @@
 """Failures on demand."""
 
+# ruff: noqa: SLF001  (`Faults` keeps the counts of each `Fault`, which hides them from users)
+
 from __future__ import annotations
 
 import threading

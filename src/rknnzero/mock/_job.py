@@ -14,10 +14,9 @@ from rknnzero_sys import constants as c
 
 from ._context import INTERNAL, SCRATCH_OUTSIDE, WEIGHTS, Binding, Context, Port
 from ._cores import Cores
-from ._layout import JUNK
+from ._layout import JUNK, Array
 from ._misuse import bad_state
 from ._modes import Fed
-from ._tensor import Array
 
 _run_numbers = itertools.count()
 

@@ -8,10 +8,10 @@ import os
 import tempfile
 
 from .._backend import SHARED_HEAP, SYNC_END, SYNC_READ, SYNC_WRITE
+from .._base.checks import round_up
 from .._base.guard import Guard
 from . import _ram
 from ._faults import Faults
-from ._layout import align
 
 HEAPS = (SHARED_HEAP, "system", "system-uncached", "system-dma32", "system-uncached-dma32", "cma", "cma-uncached")
 REQUESTS = ("heaps", "allocate", "sync", "sync_range", "physical_address", "udmabuf")
@@ -139,7 +139,7 @@ class MockKernel:
     def new_buffer(self, heap: str, size: int, *, cached: bool) -> int:
         if size <= 0:
             raise _error(errno.EINVAL)
-        size = align(size, mmap.PAGESIZE)
+        size = round_up(size, mmap.PAGESIZE)
         with self._allocating.lock:
             self._check_room(size)
             fd = _shared_memory(f"rknnzero-{heap}")

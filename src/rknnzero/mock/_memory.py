@@ -13,10 +13,10 @@ from rknnzero_sys import ffi
 
 from . import _ram
 from ._kernel import CONTIGUOUS, RUNTIME_HEAP, MockKernel
+from ._layout import Array
 from ._misuse import Refused, bad_argument, bad_state
 from ._ram import Ram
 from ._region import NO_PHYSICAL_ADDRESS, Place, Region, address_of, place_of
-from ._tensor import Array
 
 __all__ = ["NO_PHYSICAL_ADDRESS", "Memory", "Region", "address_of", "bytes_at", "find_physical"]
 

@@ -8,11 +8,11 @@ import math
 import numbers
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from rknnzero_sys import constants as c
 
-from .._backend import Kernel, Runtime
+from .._backend import DeviceMemory, Kernel, Runtime
 from .._base.checks import whole_number
 from .._errors import InputError, StateError
 from .._formats.description import describe
@@ -23,6 +23,7 @@ from ._cores import MOST_CORES
 from ._facts import complete
 from ._faults import Fault
 from ._kernel import REQUESTS, MockKernel
+from ._layout import Array
 from ._library import MockLibrary
 from ._model import choose_soc, fingerprint, graph_beside
 from ._numbers import FunctionSource, OnnxSource, Source
@@ -30,10 +31,6 @@ from ._region import Place, place_of
 from ._replay import Replay, recording_beside
 from ._socs import SOCS
 from ._state import VERSIONS, State
-from ._tensor import Array
-
-if TYPE_CHECKING:
-    from ..memory import Buffer
 
 
 class ContextReport(NamedTuple):
@@ -195,11 +192,11 @@ class MockRuntime:
         times = None if times is None else whole_number("times", times, 1)
         return self._kernel.faults.add(Fault(call, code, times, whole_number("after", after), _seconds("delay", delay)))
 
-    def device_write(self, buffer: Buffer | int, data: Any, offset: int = 0) -> None:
+    def device_write(self, buffer: DeviceMemory | int, data: Any, offset: int = 0) -> None:
         """Store an array or bytes in a buffer or an fd as a camera would: behind the CPU's cache."""
         _devices.write(buffer, data, offset)
 
-    def device_read(self, buffer: Buffer | int) -> Array:
+    def device_read(self, buffer: DeviceMemory | int) -> Array:
         """A copy of the bytes that a device would read from a buffer or an fd."""
         return _devices.read(buffer)
 

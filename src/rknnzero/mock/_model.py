@@ -12,17 +12,19 @@ import numpy as np
 
 from rknnzero_sys import constants as c
 
+from .._base.checks import round_up
 from .._errors import ModelError, StateError, UnsupportedError
 from .._formats.description import ModelDescription, TensorDescription, describe
 from .._formats.recording import Recording
-from . import _declared, _layout
+from . import _declared, _layout_rules
 from ._facts import Facts
+from ._layout import Array
 from ._misuse import Refused
 from ._modes import Fed
 from ._numbers import OnnxSource, Source
 from ._replay import Replay, recording_beside
 from ._socs import SOCS, Soc
-from ._tensor import TYPE_CODES, Array, Signature, Tensor
+from ._tensor import TYPE_CODES, Signature, Tensor
 
 _CHUNK = 1 << 20
 
@@ -84,9 +86,9 @@ class Model:
                 importlib.import_module("onnxruntime")
 
         # Estimates: only the compiled graph knows the true sizes.
-        self.weight_size = _layout.align(description.size, 64)
-        largest = max(sum(_layout.native(t).nbytes for t in ins + outs) for ins, outs in self.signatures)
-        self.internal_size = _layout.align(largest, 64)
+        self.weight_size = round_up(description.size, 64)
+        largest = max(sum(_layout_rules.native(t).nbytes for t in ins + outs) for ins, outs in self.signatures)
+        self.internal_size = round_up(largest, 64)
         if self.replay:
             sizes = self.replay.manifest["memory"]
             self.weight_size, self.internal_size = sizes["weights"], sizes["internal"]

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._errors import ModelError, UnsupportedError
 from .._formats.description import ModelDescription, TensorDescription
-from ._tensor import Array
+from ._layout import Array
 
 Source = Callable[[Sequence[Array]], Sequence[Array]]
 

@@ -10,15 +10,15 @@ import numpy as np
 from rknnzero_sys import constants as c
 
 from .._errors import ModelError, UnsupportedError
+from .._formats.attr import DTYPES, Attr
 from .._formats.description import TensorDescription
 from .._formats.quantization import quantization_of
-from .._formats.recording import Recording
+from .._formats.recording import Recording, manifest_of
 from .._formats.recording_manifest import answers_by_shape
-from .._runtime.context import Attr
 from ._facts import Facts
 from ._layout import NC1HWC2, NCHW, NHWC, OPAQUE, UNDEFINED, Layout
 from ._socs import Soc
-from ._tensor import DTYPES, Signature, Tensor
+from ._tensor import Signature, Tensor
 
 _MOST_PADDING = 1024  # As a factor. Padding one channel and one column to the NPU's groups makes 512.
 
@@ -35,11 +35,11 @@ def signatures(recording: Recording, facts: Facts, soc: Soc) -> list[Signature]:
             for position, (attr, native) in enumerate(zip(answers[query], answers[f"NATIVE_{query}"]))
         )
 
-    if model.dynamic != bool(recording._manifest["dynamic_attributes"]):
+    if model.dynamic != bool(manifest_of(recording)["dynamic_attributes"]):
         raise _misfit(recording, "only one of them has dynamic shapes")
     return [
         Signature(side(answers, "INPUT", model.inputs), side(answers, "OUTPUT", model.outputs))
-        for answers in answers_by_shape(recording._manifest)
+        for answers in answers_by_shape(manifest_of(recording))
     ]
 
 

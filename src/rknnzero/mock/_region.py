@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from rknnzero_sys import ffi
 
+from ._layout import Array
 from ._misuse import bad_argument, bad_state
 from ._ram import Ram, identify
-from ._tensor import Array
 
 NO_PHYSICAL_ADDRESS = (1 << 64) - 1
 

@@ -10,15 +10,15 @@ import numpy as np
 
 from .._errors import InputError, ModelError
 from .._formats.quantization import Quantization, quantize_into
-from .._formats.recording import Recording
+from .._formats.recording import Recording, manifest_of
 from .._formats.recording_file import SUFFIX
 from .._formats.recording_manifest import answers_by_shape
 from . import _recorded
 from ._facts import Facts
-from ._layout import NHWC
+from ._layout import NHWC, Array
 from ._modes import Fed
 from ._socs import Soc
-from ._tensor import Array, Tensor
+from ._tensor import Tensor
 
 
 def recording_beside(path: str) -> str | None:
@@ -28,7 +28,7 @@ def recording_beside(path: str) -> str | None:
 
 class Replay:
     def __init__(self, recording: Recording, facts: Facts, soc: Soc) -> None:
-        self.recording, self.manifest = recording, recording._manifest
+        self.recording, self.manifest = recording, manifest_of(recording)
         self.signatures = _recorded.signatures(recording, facts, soc)
         self._answers = answers_by_shape(self.manifest)
         for tensor, listed in zip(self.signatures[0].outputs, self.manifest["outputs"]):

@@ -2,33 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-import numpy.typing as npt
 
-from rknnzero_sys import constants as c
-
+from .._formats.attr import DTYPES
 from .._formats.description import TensorDescription
+from ._layout import Array, Layout
 from ._socs import Soc
 
-if TYPE_CHECKING:
-    from ._layout import Layout
-
-Array = npt.NDArray[Any]
-
-DTYPES: dict[int, np.dtype[Any]] = {
-    c.RKNN_TENSOR_FLOAT32: np.dtype("float32"),
-    c.RKNN_TENSOR_FLOAT16: np.dtype("float16"),
-    c.RKNN_TENSOR_INT8: np.dtype("int8"),
-    c.RKNN_TENSOR_UINT8: np.dtype("uint8"),
-    c.RKNN_TENSOR_INT16: np.dtype("int16"),
-    c.RKNN_TENSOR_UINT16: np.dtype("uint16"),
-    c.RKNN_TENSOR_INT32: np.dtype("int32"),
-    c.RKNN_TENSOR_UINT32: np.dtype("uint32"),
-    c.RKNN_TENSOR_INT64: np.dtype("int64"),
-    c.RKNN_TENSOR_BOOL: np.dtype("bool"),
-}
 TYPE_CODES = {dtype.name: code for code, dtype in DTYPES.items()}
 
 
