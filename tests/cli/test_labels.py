@@ -35,10 +35,28 @@ def test_every_form_reads_the_same(form, tmp_path):
 
 
 @pytest.mark.parametrize(
+    "first", ["a", "猫", "一", "кот", "\U0001f408", "", "上" * 300], ids=lambda text: ascii(text[:3])
+)
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"], ids=ascii)
+@pytest.mark.parametrize(
+    ("mark", "encoding"),
+    [
+        *(("", encoding) for encoding in ("utf-8", "utf-16-le", "utf-16-be")),
+        *(("\ufeff", encoding) for encoding in ("utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")),
+    ],
+    ids=ascii,
+)
+def test_the_first_label_may_be_in_any_script(first, newline, mark, encoding, tmp_path):
+    (tmp_path / "labels").write_bytes((mark + newline.join([first, *NAMES])).encode(encoding))
+    assert read_labels(tmp_path / "labels") == [first, *NAMES]
+
+
+@pytest.mark.parametrize(
     ("data", "message"),
     [
         ("dog\n猫\n".encode("gbk") + b"\xff", "line . of .* Save the file as UTF-8"),
         ("dog\ncafé\n".encode("cp1252"), "line 2 of .* Save the file as UTF-8"),
+        (b"\xef\xbb\xbfa\nb\n\xe9\n", "line 3 of .* not UTF-8 text"),
         (b"\xef\xbb\xbf\r\n", "is empty"),
         (b"\0\0\0\0", "not a text file"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\xd8\xd8\xd8\xd8", "not a text file"),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import codecs
+import json
 import re
 import unicodedata
 from collections.abc import Mapping
@@ -10,26 +10,22 @@ from pathlib import Path
 
 import rknnzero as rz
 
-# UTF-32's mark starts as UTF-16's does, so it comes first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# The first line end of UTF-16 text. A pair of zero bytes before it would mean UTF-32.
+_UTF16_LINE_END = re.compile(rb"(?:(?!\0\0)..){0,32768}?([\r\n]\0|\0[\r\n])", re.DOTALL)
 
 
 def read_labels(path: Path) -> list[str]:
     data = path.read_bytes()
-    encoding = _encoding(data)
+    # Without a BOM, json goes by the first character and takes it to be ASCII. A label need not be, but a line end is.
+    line_end = _UTF16_LINE_END.match(data)
     try:
-        text = data.decode(encoding)
+        text = data.decode(json.detect_encoding(line_end[1] if line_end else data))
     except UnicodeDecodeError as error:
-        if b"\0\0\0" in data and encoding != "utf-32":
+        if b"\0\0\0" in data:
             raise _not_text(path) from None
         # The legacy code pages cannot be told apart, and a wrong guess would print wrong names.
-        line = len(_lines(data[: error.start].decode(encoding)))
-        raise rz.InputError(f"line {line} of {path} is not {encoding.upper()} text. Save the file as UTF-8") from None
+        line, encoding = len(_lines(error.object[: error.start].decode(error.encoding))), error.encoding.upper()
+        raise rz.InputError(f"line {line} of {path} is not {encoding} text. Save the file as UTF-8") from None
     if "\0" in text:
         raise _not_text(path)
     text = unicodedata.normalize("NFC", text).replace("\ufeff", "").rstrip().removesuffix("\x1a")
@@ -57,16 +53,6 @@ def match_labels(path: Path, labels: list[str], classes: Mapping[str, int]) -> d
 
 def _not_text(path: Path) -> rz.InputError:
     return rz.InputError(f"{path} is not a text file. Give a file with one label on each line")
-
-
-def _encoding(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    for encoding in ("utf-16-le", "utf-16-be") if b"\0" in data else ():  # no mark, so go by the line ends
-        if any(end in data.decode(encoding, "replace") for end in "\r\n"):
-            return encoding
-    return "utf-8"
 
 
 def _lines(text: str) -> list[str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import difflib
 import json
 import re
@@ -58,7 +57,7 @@ def _read_text(path: Path) -> str:
     if len(data) > MAX_BYTES:
         raise InputError(f"{path} is larger than the limit of {MAX_BYTES >> 10} KiB. List folders, not each file")
     try:
-        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path} is not UTF-8 text (line {line}). Save it as UTF-8") from None
@@ -66,7 +65,7 @@ def _read_text(path: Path) -> str:
 
 
 def _nesting(text: str) -> int:
-    """Measured before parsing: the parser recurses on brackets, and is quadratic in a key's dots."""
+    """Measured before parsing, which takes gigabytes and half a minute for one key of 64 KiB that is all dots."""
     depth, parts, deepest = 0, 1, 0
     for mark in re.findall(r"[][{}.=,\n]", _STRING_OR_COMMENT.sub("", text)):
         depth = max(0, depth + (mark in "[{") - (mark in "]}"))
