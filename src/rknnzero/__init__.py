@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from . import memory
 from ._base.exports import lazy_exports
+from ._board.soc import soc_family
 from ._errors import (
     AllocationError,
     DeviceError,
@@ -64,6 +65,7 @@ __all__ = [
     "memory",
     "mock",
     "record",
+    "soc_family",
 ]
 
 if not TYPE_CHECKING:  # or a type checker would accept any name

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import abc
+import os
+import sys
 from typing import Any, Protocol
 
 # Flags of the dma-buf sync requests. START hands memory to the CPU and END hands it back to devices.
@@ -89,3 +91,12 @@ class DeviceMemory:
     def physical_address(self) -> int | None: ...
     @abc.abstractmethod
     def view(self) -> Any: ...
+
+
+def is_arm_linux() -> bool:
+    return sys.platform in ("linux", "android") and os.uname().machine.startswith(("arm", "aarch64"))
+
+
+def automatic_backend() -> str:
+    """A board whose library is missing must fail, not answer from a mock."""
+    return "rknn" if is_arm_linux() or os.environ.get("RKNNZERO_LIBRARY") else "mock"

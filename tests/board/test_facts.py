@@ -61,3 +61,18 @@ def test_a_boards_facts_agree_with_its_runtime():
         assert session.versions.runtime.split()[0] == facts.library_version
         assert session.versions.driver == facts.driver_version
     assert (facts.driver, facts.device_problem, facts.library_problem) == ("rknpu", None, None)
+
+
+def test_socs_that_run_each_others_models_are_one_family():
+    families = {
+        "rk3588": ["rk3588", "RK3588", "rk3588s", "rk3582", "rk3583"],
+        "rk3566": ["rk3566", "rk3568", "rk3568j"],
+        "rk3576": ["rk3576"],
+        "rv1106": ["rv1106", "rv1103"],
+        "rv1106b": ["rv1106b", "rv1103b"],
+        "rk9999": ["rk9999"],
+    }
+    for family, socs in families.items():
+        assert {rz.soc_family(soc) for soc in socs} == {family}
+    with pytest.raises(rz.InputError, match="string"):
+        rz.soc_family(None)

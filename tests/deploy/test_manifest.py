@@ -10,8 +10,7 @@ import pytest
 
 import rknnzero as rz
 from deploy import rig
-from rknnzero._board import soc
-from rknnzero.deploy import _manifest, read_manifest
+from rknnzero.deploy import read_manifest
 from rknnzero.deploy._application import Application
 
 pytestmark = pytest.mark.host
@@ -150,10 +149,6 @@ def test_folders_go_whole_but_for_hidden_files(project):
     (project.folder / "lib/deep/loop").symlink_to("..")
     with pytest.raises(rz.InputError, match="links back"):
         Application(project.write())
-
-
-def test_soc_families_are_the_cores():
-    assert _manifest.FAMILIES == soc._FAMILIES
 
 
 def test_the_example_passes_its_own_sample_and_check_on_the_mock(tmp_path):

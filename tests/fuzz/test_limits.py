@@ -17,6 +17,7 @@ from rknnzero._formats import bounded_json, description, model_file, recording_f
 from rknnzero._session import profile
 from rknnzero.deploy import _toml
 from rknnzero_sys import constants as c
+from support import process
 
 from .mutators import edit_body_text, join_model, join_recording, split_model, split_recording
 from .targets import TARGETS, TESTS
@@ -45,7 +46,7 @@ def test_the_manual_states_the_limits_of_the_code():
         "Recording: Bytes of data": recording_file.MAX_DATA_BYTES,
         "Recording: Bytes of manifest": recording_file.MAX_MANIFEST_BYTES,
         "Recording: Nesting": bounded_json.MAX_NESTING,
-        "Recording: Commas, quotes and opening brackets": recording_manifest.MAX_MARKS,
+        "Recording: Commas": bounded_json.MAX_COMMAS,
         "Recording: Quotes and brackets": bounded_json.MAX_QUOTES_AND_BRACKETS,
         "Recording: Bytes of each text": recording_manifest.MAX_STRING_BYTES,
         "Recording: Runs": recording_manifest.MAX_RUNS,
@@ -118,7 +119,8 @@ def hostile_files():
     yield "recording-data", *recording_that_lists(5, 1 << 24), over
     yield "recording-too-big", *recording_that_lists(1, 1 << 24), "AllocationError"
     yield "recording-deep", join_recording(b"[" * 100_000, b""), 0, "ModelError.*nests deeper"
-    yield "recording-dicts", join_recording(b"[" + b"{}," * 4_000_000 + b"0]", b""), 0, "ModelError.*more than"
+    yield "recording-dicts", join_recording(b"[" + b"{}," * 4_000_000 + b"0]", b""), 0, over
+    yield "recording-numbers", join_recording(b"[" + b"0," * 8_000_001 + b"0]", b""), 0, over
     yield "recording-escapes", join_recording(b'"' + b"\\n" * 4_000_000 + b'"', b""), 0, "ModelError.*is no dict"
     yield "recording-bomb", bomb, 0, "ModelError.*not a recording"
 
@@ -150,6 +152,16 @@ def test_hostile_files_under_a_memory_cap(tmp_path):
     assert child.returncode == 0, child.stderr
     outcomes = json.loads(child.stdout)
     assert {name: outcomes[name] for name in expected if not re.match(expected[name], outcomes[name])} == {}
+
+
+def test_deep_nesting_is_refused_whatever_the_recursion_limit(tmp_path):
+    """Before Python 3.12 the json module would overflow the C stack."""
+    (tmp_path / "deep.rknn").write_bytes(with_block(b'{"a":' + b"[" * 500_000))
+    done = process.python(
+        f"import sys, rknnzero; sys.setrecursionlimit(10**6); rknnzero.describe('{tmp_path}/deep.rknn')"
+    )
+    assert done.returncode == 1
+    assert "nests deeper" in done.stderr
 
 
 @linux_only

@@ -5,7 +5,6 @@ import pytest
 
 import rknnzero as rz
 from rknnzero import memory
-from rknnzero.memory._sorted_sizes import SortedSizes
 
 
 def cache_holding(*sizes, upstream=None, **options):
@@ -77,15 +76,17 @@ def test_a_buffer_freed_while_another_thread_had_the_lock_counts_as_back():
     assert cache.stats.hits == 1
 
 
-def test_sorted_sizes_agree_with_a_plain_set_across_many_runs():
+def test_the_smallest_block_that_fits_is_found_among_a_thousand():
     rng = random.Random(0)
-    sizes, plain = SortedSizes(), set()
-    for change, mirror in ((sizes.add, plain.add), (sizes.remove, plain.remove)):
-        for size in rng.sample(range(0, 3000, 3), 1000):
-            change(size)
-            mirror(size)
-            wanted = rng.randrange(3010)
-            assert sizes.at_least(wanted) == min((known for known in plain if known >= wanted), default=None)
+    cache = memory.CachingAllocator(memory.Arena(memory.SharedMemory(), 4 << 20), shift_factor=12)
+    buffers = [cache.allocate(size) for size in rng.sample(range(3, 3003, 3), 1000)]
+    idle = {buffer.size: buffer.address for buffer in buffers}
+    for buffer in buffers:
+        buffer.close()
+    while idle:
+        wanted = rng.randint(1, max(idle))
+        buffers.append(cache.allocate(wanted))
+        assert buffers[-1].address == idle.pop(min(size for size in idle if size >= wanted))
 
 
 def test_of_equal_blocks_the_cap_spares_the_newest():

@@ -235,7 +235,7 @@ def test_other_slips_are_our_errors_too(backend):
 )
 def test_only_pixels_default_to_uint8(low, high, mean, std, dtype):
     scale = (high - low) / 255
-    attr = Attr(0, b"x", (1, 8, 16, 1), 1, 2, 2, 0, round(-128 - low / scale), scale, 16, 128)
+    attr = Attr(0, "x", (1, 8, 16, 1), 1, 2, 2, 0, round(-128 - low / scale), scale, 16, 128)
     described = rz.TensorDescription("x", (1, 1, 8, 16), scale=scale, mean=(mean,), std=(std,))
     assert plan_input(attr, attr, described, None).storage.dtype == dtype
 

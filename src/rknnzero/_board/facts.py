@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import rknnzero_sys
 
+from .._backend import automatic_backend, is_arm_linux
 from .librknnrt import library_version
 from .linux import LinuxKernel
 from .soc import core_count, is_known
@@ -56,18 +57,16 @@ def board_facts(root: str | os.PathLike[str] = "/") -> BoardFacts:
 
     `/dev`, `/proc` and `/sys` are looked up under `root`. The library is the one that a session would load.
     """
-    kernel, machine = LinuxKernel(root), os.uname().machine
-    arm_linux = sys.platform in ("linux", "android") and machine.startswith(("arm", "aarch64"))
-    automatic = "rknn" if arm_linux or os.environ.get("RKNNZERO_LIBRARY") else "mock"
+    kernel = LinuxKernel(root)
     soc = kernel.soc()
     try:
         library, problem = rknnzero_sys.load(), None
     except rknnzero_sys.LibraryError as error:
         library, problem = None, str(error)
     return BoardFacts(
-        machine=f"{sys.platform} {machine}",
-        arm_linux=arm_linux,
-        backend=os.environ.get("RKNNZERO_BACKEND") or automatic,
+        machine=f"{sys.platform} {os.uname().machine}",
+        arm_linux=is_arm_linux(),
+        backend=os.environ.get("RKNNZERO_BACKEND") or automatic_backend(),
         container=any(os.path.exists(Path(root, mark)) for mark in _CONTAINER_MARKS),
         soc=soc,
         cores=core_count(soc) if soc and is_known(soc) else None,

@@ -26,7 +26,7 @@ class Attr(NamedTuple):
     """One answer to a tensor query. Binding changes later answers, so they are read once and kept."""
 
     position: int
-    name: bytes
+    name: str
     dims: tuple[int, ...]
     fmt: int
     type: int

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-MAX_NESTING = 32  # Real files nest 6 deep.
+# Real files nest 6 deep. `json` checks only the recursion limit, and crashes the process if a program has raised that.
+MAX_NESTING = 32
 # These bound what parsing allocates. A flat input of a million elements, with a mean and a std each, has 2M commas.
 MAX_COMMAS = 8_000_000
 MAX_QUOTES_AND_BRACKETS = 2_000_000
@@ -23,7 +24,7 @@ def parse_json(text: str) -> Any:
 
     _check_counts(text, '"[]{}')
     depth = 0
-    # With escapes gone a string needs no repeated group, for which `re` takes memory at each turn.
+    # Escapes are removed first: a pattern that skipped them would take memory for each character of a string.
     for match in re.finditer(r'"[^"]*"?|([\[{])|([]}])', text.replace("\\\\", "").replace('\\"', "")):
         depth += bool(match[1]) - bool(match[2])
         if depth > MAX_NESTING:

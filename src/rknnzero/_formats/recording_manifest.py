@@ -12,7 +12,6 @@ from rknnzero_sys import constants as c
 from .attr import DTYPES
 from .bounded_json import parse_json
 
-MAX_MARKS = 2_000_000  # commas, quotes and opening brackets: they bound what parsing allocates
 MAX_TENSORS = 1024
 MAX_RUNS = 100_000
 MAX_ARRAYS = 1_000_000
@@ -59,8 +58,6 @@ _MANIFEST = {
 
 def parse(text: bytes) -> dict[str, Any]:
     """Raises ValueError, which says what is wrong."""
-    if sum(map(text.count, (b",", b'"', b"[", b"{"))) > MAX_MARKS:
-        raise ValueError(f"it has more than {MAX_MARKS} commas, quotes and brackets")
     manifest: dict[str, Any] = parse_json(text.decode())
     _check(manifest, _MANIFEST, "manifest")
     for side in ("inputs", "outputs"):

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import functools
 import os
-import sys
 import warnings
 from typing import TYPE_CHECKING, NamedTuple, Union
 
 import rknnzero_sys
 
-from .._backend import Backend, Kernel, Runtime
+from .._backend import Backend, Kernel, Runtime, automatic_backend
 from .._errors import DeviceError, InputError, users_frame
 
 if TYPE_CHECKING:
@@ -44,12 +43,9 @@ def choose(backend: BackendChoice = None) -> Backend:
 
 
 def _automatic() -> str:
-    # A board whose library is missing must fail, not answer from a mock.
-    on_arm_linux = sys.platform in ("linux", "android") and os.uname().machine.startswith(("arm", "aarch64"))
-    if on_arm_linux or os.environ.get("RKNNZERO_LIBRARY"):
-        return "rknn"
-    _warn_of_mock()
-    return "mock"
+    if (name := automatic_backend()) == "mock":
+        _warn_of_mock()
+    return name
 
 
 @functools.cache

@@ -104,7 +104,7 @@ class Context(ContextOwner):
         found = []
         for index in range(count):
             attr = self.query(command, "rknn_tensor_attr", index=index)
-            name = ffi.string(attr.name)
+            name = text(attr.name)
             if attr.n_dims > c.RKNN_MAX_DIMS:
                 raise ModelError(f"the runtime reports {attr.n_dims} dimensions for {name!r}. Is the file damaged?")
             dims = tuple(attr.dims[0 : attr.n_dims])

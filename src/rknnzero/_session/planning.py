@@ -59,8 +59,8 @@ def plan_model(loaded: Loaded) -> ModelPlans:
     names = [attr.name for attr in answers[0][0] + answers[0][2]]
     if len(set(names)) < len(names):
         raise UnsupportedError("the runtime binds tensors by name, and two of this model's have the same. Rename one")
-    described = {tensor.name.encode(): tensor for tensor in description.inputs + description.outputs}
-    wanted = _dtype_per_input(options.input_dtypes, [name.decode(errors="replace") for name in names[: counts.n_input]])
+    described = {tensor.name: tensor for tensor in description.inputs + description.outputs}
+    wanted = _dtype_per_input(options.input_dtypes, names[: counts.n_input])
 
     inputs = [
         [plan_input(attrs[k], native[k], described.get(attrs[k].name), wanted[k]) for attrs, native, _, _ in answers]
@@ -90,8 +90,8 @@ def check_options(loaded: Loaded) -> None:
 
 def set_shapes(context: Context, inputs: Sequence[Attr], shapes: Sequence[Shape]) -> None:
     attrs = ffi.new("rknn_tensor_attr[]", len(inputs))
-    for attr, source, shape in zip(attrs, inputs, shapes):
-        attr.index, attr.name, attr.fmt, attr.type = source.position, source.name, source.fmt, source.type
+    for attr, known, shape in zip(attrs, inputs, shapes):
+        attr.index, attr.name, attr.fmt, attr.type = known.position, known.name.encode(), known.fmt, known.type
         attr.n_dims, attr.dims = len(shape), shape
     context.call("rknn_set_input_shapes", len(inputs), attrs, doing=f"for {list(shapes)}")
 

@@ -107,7 +107,7 @@ class Slot:
                 "rknn_tensor_attr *",
                 {
                     "index": attr.position,
-                    "name": attr.name,
+                    "name": attr.name.encode(),
                     "n_dims": len(storage.shape),
                     "dims": storage.shape,
                     "n_elems": int(np.prod(storage.shape)),

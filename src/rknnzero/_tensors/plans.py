@@ -66,7 +66,7 @@ class Plan(NamedTuple):
 
     @property
     def name(self) -> str:
-        return self.attr.name.decode(errors="replace")
+        return self.attr.name
 
     @property
     def logical_layout(self) -> str:
@@ -87,7 +87,7 @@ def plan_input(attr: Attr, native: Attr, described: TensorDescription | None, wa
     _check_supported(attr)
     quantization = quantization_of(attr, described=bool(described and described.scale))
     plain_integers = attr.type not in _FLOATS and quantization is None
-    name = attr.name.decode(errors="replace")
+    name = attr.name
     if isinstance(wanted, str) and wanted == NATIVE:
         return _pass_through(attr, native, quantization)
     if plain_integers:
@@ -128,9 +128,8 @@ def plan_output(attr: Attr, native: Attr, described: TensorDescription | None, *
         return Plan(attr, quantization, storage, c.RKNN_TENSOR_FLOAT32, _fmt(attr), False, False, storage.size)
     storage = _storage(DTYPES[attr.type], _layout(attr), attr.dims, quantization)
     if batch > 1 and storage.size % (64 * batch):
-        name = attr.name.decode(errors="replace")
         raise UnsupportedError(
-            f"the runtime garbles the integer output {name!r} of a batch model. Compile it without one"
+            f"the runtime garbles the integer output {attr.name!r} of a batch model. Compile it without one"
         )
     if mode == NATIVE and batch == 1 and _same_bytes(attr, native):
         preferred = max(storage.size, native.size_with_stride)
@@ -156,7 +155,7 @@ def _pass_through(attr: Attr, native: Attr, quantization: Quantization | None) -
         known = known and (layout == "NHWC" or native.w_stride in (0, native.dims[3]))
     if not known or native.type not in DTYPES:
         raise UnsupportedError(
-            f"the native layout of input {attr.name.decode(errors='replace')!r} ({layout} {native.dims}) is not one "
+            f"the native layout of input {attr.name!r} ({layout} {native.dims}) is not one "
             "that is known to work. Leave it out of input_dtypes, and the runtime will convert it"
         )
     dtype = DTYPES[attr.type if _same_bytes(attr, native) else native.type]
@@ -232,12 +231,11 @@ def _type_of(wanted: Any, name: str) -> int:
 
 
 def _check_supported(attr: Attr) -> None:
-    name = attr.name.decode(errors="replace")
     if attr.type not in DTYPES and attr.type != c.RKNN_TENSOR_BFLOAT16:
         raise UnsupportedError(
-            f"the runtime gives tensor {name!r} type {attr.type}, which is int4 or one that it does not know "
+            f"the runtime gives tensor {attr.name!r} type {attr.type}, which is int4 or one that it does not know "
             "(1.5.2 does so for int16, and for bool outputs). Update librknnrt, or compile the model with "
             "int8 or float16 inputs and outputs"
         )
     if 0 in attr.dims:
-        raise ModelError(f"tensor {name!r} has the empty shape {attr.dims}")
+        raise ModelError(f"tensor {attr.name!r} has the empty shape {attr.dims}")

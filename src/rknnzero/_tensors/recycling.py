@@ -1,6 +1,7 @@
 """Large result arrays whose memory is used again once the caller has dropped them.
 
-New memory costs a page fault for every 4 kB, which for a detector's outputs rivals the conversion itself.
+glibc gives freed memory back to the kernel when it comes to twice the largest block, as the outputs of a segmentation
+model do. Each run would then pay a page fault for every 4 kB, which costs more than the conversion itself.
 """
 
 from __future__ import annotations

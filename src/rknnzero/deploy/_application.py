@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import InputError, ModelError, describe
+from .. import InputError, ModelError, describe, soc_family
 from ._board.layout import sha256_of
-from ._manifest import Manifest, Sample, family
+from ._manifest import Manifest, Sample
 from ._toml import child_key, mistake
 
 _ELF_MACHINES = {183: "aarch64", 40: "armv7l"}
@@ -49,7 +49,9 @@ class Application:
 
     def model_for(self, name: str, soc: str) -> File | None:
         builds = self.models[name]
-        return builds.get(soc) or next((file for key, file in builds.items() if family(key) == family(soc)), None)
+        return builds.get(soc) or next(
+            (file for key, file in builds.items() if soc_family(key) == soc_family(soc)), None
+        )
 
     def _mistake(self, key: str, reason: str) -> InputError:
         return mistake(self.manifest.file, key, reason)
@@ -90,7 +92,7 @@ class Application:
             platforms = describe(file.path).platforms
         except ModelError as error:
             raise self._mistake(key, str(error)) from None
-        if family(soc) not in map(family, platforms):
+        if soc_family(soc) not in map(soc_family, platforms):
             raise self._mistake(key, f"{entry} was compiled for {', '.join(platforms)}. Compile it for {soc}")
         return file
 

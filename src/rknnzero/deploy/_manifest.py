@@ -13,9 +13,6 @@ from ._toml import Table, read_toml
 VERSION = 1
 MAX_NAME_BYTES = 48  # Escaped at four characters a byte, it still fits a unit's name.
 
-# SoCs that run another's models, which the toolkit names instead.
-FAMILIES = {"rk3568": "rk3566", "rk3582": "rk3588", "rk3583": "rk3588", "rv1103": "rv1106", "rv1103b": "rv1106b"}
-
 _KEYS = (
     *("version", "name", "files", "requirements", "wheels", "command", "check", "environment", "models", "samples"),
     *("library", "path", "python", "keep", "timeout", "service", "device_group"),
@@ -54,10 +51,6 @@ class Manifest:
     timeout: float
     service: bool
     device_group: str | None
-
-
-def family(soc: str) -> str:
-    return FAMILIES.get(soc, soc)
 
 
 def read_manifest(path: str | os.PathLike[str]) -> Manifest:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import functools
 import math
 from collections import OrderedDict, deque
@@ -13,28 +14,31 @@ from .._errors import AllocationError
 from ._allocator import Allocator, Strategy, upstream_of
 from ._arena_interfaces import PersistentAllocator
 from ._buffer import Buffer
-from ._sorted_sizes import SortedSizes
 
 
 class _Shelf:
     """Idle blocks of one alignment, by size, oldest first."""
 
     def __init__(self) -> None:
-        self.sizes = SortedSizes()
+        self._sizes: list[int] = []  # sorted
         self._blocks: dict[int, deque[Buffer]] = {}
 
     def put(self, block: Buffer) -> None:
         if block.size not in self._blocks:
             self._blocks[block.size] = deque()
-            self.sizes.add(block.size)
+            bisect.insort(self._sizes, block.size)
         self._blocks[block.size].append(block)
+
+    def smallest_from(self, size: int) -> int | None:
+        index = bisect.bisect_left(self._sizes, size)
+        return self._sizes[index] if index < len(self._sizes) else None
 
     def take(self, size: int, *, newest: bool) -> Buffer:
         blocks = self._blocks[size]
         block = blocks.pop() if newest else blocks.popleft()
         if not blocks:
             del self._blocks[size]
-            self.sizes.remove(size)
+            del self._sizes[bisect.bisect_left(self._sizes, size)]
         return block
 
 
@@ -92,7 +96,7 @@ class CachingAllocator(Strategy):
         best, bound = None, max(size << self._shift, size + 1)
         for its_alignment, shelf in self._shelves.items():
             if its_alignment % alignment == 0:
-                nearest = shelf.sizes.at_least(size)
+                nearest = shelf.smallest_from(size)
                 if nearest is not None and nearest < bound:
                     best, bound = shelf, nearest
         if best is None:

@@ -16,13 +16,7 @@ import rknnzero as rz
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-# Each SoC, and the one whose models it runs.
-FAMILIES = {
-    **dict.fromkeys(("rk3588", "rk3582", "rk3583"), "rk3588"),
-    **dict.fromkeys(("rk3566", "rk3568"), "rk3566"),
-    "rk3576": "rk3576",
-    "rk3562": "rk3562",
-}
+FAMILIES = {soc: rz.soc_family(soc) for soc in ("rk3588", "rk3582", "rk3583", "rk3566", "rk3568", "rk3576", "rk3562")}
 # Height and width. No width is a multiple of 16, so input rows are padded; "odd" is no multiple of 4 either.
 SHAPES = {"plain": [(6, 12)], "odd": [(6, 10)], "batch": [(6, 12)], "dynamic": [(4, 8), (6, 12)]}
 BATCH = 4
