@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import rknnzero as rz
-from rknnzero._tensors import dequantize
 from rknnzero_sys import constants as c
 from rknnzero_sys import ffi
 from support import driver, models
@@ -198,17 +197,6 @@ def test_a_type_that_the_runtime_does_not_know_is_refused(name):
     else:
         with pytest.raises(rz.UnsupportedError, match="int16"):
             rz.Session(models.path(name), backend="rknn")
-
-
-@pytest.mark.parametrize("way", [dequantize.by_arithmetic, dequantize.by_lookup])
-@pytest.mark.parametrize("dtype", ["int8", "uint8"])
-@pytest.mark.parametrize("shape", [(256,), (3, 5), (2, 3, 30_000), (2, 140_001)])
-def test_both_ways_of_dequantising_give_the_same_bits(monkeypatch, way, dtype, shape):
-    monkeypatch.setattr(dequantize, "_faster_way", lambda: way)
-    stored = np.random.default_rng(0).integers(0, 256, shape[::-1]).astype(dtype).T
-    values = np.empty(shape, np.float32)
-    dequantize.into(values, stored, rz.Quantization(0.0123, 7))
-    np.testing.assert_array_equal(values, (stored.astype(np.float32) - 7) * np.float32(0.0123))
 
 
 @pytest.mark.parametrize("share", [0, 0.001, 0.5])

@@ -8,18 +8,9 @@ import numpy as np
 
 from rknnzero_sys import constants as c
 
-DTYPES: dict[int, np.dtype[Any]] = {
-    c.RKNN_TENSOR_FLOAT32: np.dtype(np.float32),
-    c.RKNN_TENSOR_FLOAT16: np.dtype(np.float16),
-    c.RKNN_TENSOR_INT8: np.dtype(np.int8),
-    c.RKNN_TENSOR_UINT8: np.dtype(np.uint8),
-    c.RKNN_TENSOR_INT16: np.dtype(np.int16),
-    c.RKNN_TENSOR_UINT16: np.dtype(np.uint16),
-    c.RKNN_TENSOR_INT32: np.dtype(np.int32),
-    c.RKNN_TENSOR_UINT32: np.dtype(np.uint32),
-    c.RKNN_TENSOR_INT64: np.dtype(np.int64),
-    c.RKNN_TENSOR_BOOL: np.dtype(np.bool_),
-}
+_DTYPE_NAMES = ("float32", "float16", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "bool")
+DTYPES: dict[int, np.dtype[Any]] = {getattr(c, f"RKNN_TENSOR_{name.upper()}"): np.dtype(name) for name in _DTYPE_NAMES}
+LAYOUTS: dict[int, str] = {getattr(c, f"RKNN_TENSOR_{name}"): name for name in ("NCHW", "NHWC", "NC1HWC2", "UNDEFINED")}
 
 
 class Attr(NamedTuple):

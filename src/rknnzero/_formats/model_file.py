@@ -20,7 +20,7 @@ Model = Union[str, "os.PathLike[str]", bytes, bytearray, memoryview]
 MAX_TEXT_BYTES = 32 << 20
 _PEEK = 4096
 _FLAT_FORMATS = 0x100  # Formats from here up (RV1106) have a body that is no FlatBuffer.
-_SEARCH_BYTES = 1 << 20
+_SEARCH_BYTES = _CHUNK = 1 << 20
 
 DECLARED_FORMAT = 0xFFFF  # Marks a model from `mock.declare`. No toolkit writes it.
 DECLARED_START = b"RKNN\0\0\0\0" + DECLARED_FORMAT.to_bytes(8, "little")
@@ -67,6 +67,12 @@ def open_model(model: Model, offset: int, size: int | None) -> Iterator[Source]:
             yield _window(whole, offset, size)
         except MemoryError:
             raise AllocationError(f"{whole.label} cannot be read, because memory ran out. Free some.") from None
+
+
+def read_chunks(model: Model, offset: int, size: int) -> Iterator[bytes]:
+    with open_model(model, offset, size) as source:
+        for done in range(0, size, _CHUNK):
+            yield source.read(done, min(_CHUNK, size - done))
 
 
 @contextmanager

@@ -7,8 +7,7 @@ import zlib
 from typing import NamedTuple
 
 from .._errors import ModelError
-
-_CHUNK = 1 << 20
+from .model_file import read_chunks
 
 
 class Origin(NamedTuple):
@@ -35,10 +34,8 @@ class Origin(NamedTuple):
         if _stamp(self.path) != self.stamp:
             raise ModelError(f"{self.path} has changed since it was loaded, so its weights cannot be compared")
         checksum = 0
-        with open(self.path, "rb") as file:
-            file.seek(self.offset)
-            for done in range(0, self.size, _CHUNK):
-                checksum = zlib.crc32(file.read(min(_CHUNK, self.size - done)), checksum)
+        for chunk in read_chunks(self.path, self.offset, self.size):
+            checksum = zlib.crc32(chunk, checksum)
         return checksum
 
 

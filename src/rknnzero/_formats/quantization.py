@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from rknnzero_sys import constants as c
 
+from .._base.arrays import Array
 from .attr import Attr
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 _QUANTIZED_TYPES = (c.RKNN_TENSOR_INT8, c.RKNN_TENSOR_UINT8, c.RKNN_TENSOR_INT16, c.RKNN_TENSOR_UINT16)
 
@@ -23,7 +21,7 @@ class Quantization(NamedTuple):
     zero_point: int
 
 
-def quantize_into(target: NDArray[Any], values: NDArray[Any], quantization: Quantization | None) -> None:
+def quantize_into(target: Array, values: Array, quantization: Quantization | None) -> None:
     with np.errstate(all="ignore"):
         if quantization:
             limits = np.iinfo(target.dtype)

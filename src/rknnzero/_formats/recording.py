@@ -5,24 +5,20 @@ from __future__ import annotations
 import hashlib
 import os
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
+from .._base.arrays import Array
 from .._errors import AllocationError, ModelError
 from . import recording_file
 from .description import describe
-from .model_file import Model, open_model
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-_CHUNK = 1 << 20
+from .model_file import Model, read_chunks
 
 
 class RecordedRun(NamedTuple):
     """Read-only arrays by name: inputs as `Session.run` takes them, and outputs as it returned them."""
 
-    inputs: dict[str, NDArray[Any]]
-    outputs: dict[str, NDArray[Any]]
+    inputs: dict[str, Array]
+    outputs: dict[str, Array]
 
 
 class Recording:
@@ -77,14 +73,19 @@ def manifest_of(recording: Recording) -> dict[str, Any]:
     return recording._manifest  # noqa: SLF001
 
 
+def fingerprint(model: Model, offset: int, size: int) -> bytes:
+    """Names a model by its content, so that it is known again as bytes or inside another file."""
+    digest = hashlib.sha256()
+    for chunk in read_chunks(model, offset, size):
+        digest.update(chunk)
+    return digest.digest()
+
+
 def identify(model: Model, offset: int, size: int | None) -> dict[str, Any]:
     """A model's checksum, and enough of its description to say how another differs."""
-    description, digest = describe(model, offset, size), hashlib.sha256()
-    with open_model(model, offset, description.size) as source:
-        for done in range(0, source.size, _CHUNK):
-            digest.update(source.read(done, min(_CHUNK, source.size - done)))
+    description = describe(model, offset, size)
     return {
-        "sha256": digest.hexdigest(),
+        "sha256": fingerprint(model, offset, description.size).hex(),
         "size": description.size,
         "toolkit": description.toolkit_version,
         "platforms": list(description.platforms),

@@ -10,15 +10,13 @@ import os
 import stat
 import struct
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
+from .._base.arrays import Array
 from .._errors import InputError, ModelError
 from .recording_manifest import array_types, parse, stored_size
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 SUFFIX = ".rknnrec"
 VERSION = 1
@@ -36,7 +34,7 @@ def checked_path(path: Any) -> str:
     return os.fsdecode(path)
 
 
-def read(path: str) -> tuple[dict[str, Any], list[list[NDArray[Any]]]]:
+def read(path: str) -> tuple[dict[str, Any], list[list[Array]]]:
     """The manifest, and each run's arrays: read-only views of the file's data."""
     try:
         with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
@@ -45,7 +43,7 @@ def read(path: str) -> tuple[dict[str, Any], list[list[NDArray[Any]]]]:
         raise ModelError(f"The recording {path!r} is unreadable: {error}. Check the path.") from None
 
 
-def _read(file: BinaryIO, label: str) -> tuple[dict[str, Any], list[list[NDArray[Any]]]]:
+def _read(file: BinaryIO, label: str) -> tuple[dict[str, Any], list[list[Array]]]:
     def damaged(why: str) -> ModelError:
         return ModelError(f"{label} is damaged: {why}. Copy it again in binary mode, or record it again.")
 
@@ -81,7 +79,7 @@ def _read(file: BinaryIO, label: str) -> tuple[dict[str, Any], list[list[NDArray
     data = file.read(data_size)
     if hashlib.sha256(data).digest() != header[-32:]:
         raise damaged("its data fails its checksum")
-    runs: list[list[NDArray[Any]]] = []
+    runs: list[list[Array]] = []
     offset = 0
     for index in manifest["runs"]:
         runs.append([])
@@ -91,7 +89,7 @@ def _read(file: BinaryIO, label: str) -> tuple[dict[str, Any], list[list[NDArray
     return manifest, runs
 
 
-def write(file: BinaryIO, manifest: dict[str, Any], runs: Sequence[Sequence[NDArray[Any]]]) -> None:
+def write(file: BinaryIO, manifest: dict[str, Any], runs: Sequence[Sequence[Array]]) -> None:
     text = json.dumps(manifest, separators=(",", ":")).encode()
     try:
         if len(text) > MAX_MANIFEST_BYTES:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from rknnzero_sys import constants as c
 from rknnzero_sys import ffi
 
 from .._backend import Backend
+from .._base.arrays import Array
 from .._errors import StateError, UnsupportedError
 from .._handover.caches import Caches, Range, Step, is_safe_for_tensors
 from .._handover.descriptors import lasting_descriptor
@@ -23,9 +24,6 @@ from ..memory._runtime_memory import RuntimeMemory
 from .packing import padded, storage_dtype, store_native_b
 from .plan import BITS, MatmulPlan, Scales
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
 
 class Job(NamedTuple):
     """The product for one number of rows. All jobs share one B."""
@@ -33,8 +31,8 @@ class Job(NamedTuple):
     context: Context
     shape: Any  # what selects it in a context with dynamic shapes, else None
     binds: dict[str, tuple[Any, Any]]  # by matrix: its descriptor and its attr
-    a: NDArray[Any]
-    c: NDArray[Any]
+    a: Array
+    c: Array
     before: list[Step]
     after: list[Step]
 
@@ -43,8 +41,9 @@ class MatmulEngine:
     """Used under its owner's lock. Dropping it frees everything: each context holds the memory that it has bound."""
 
     def __init__(
-        self, backend: Backend, plan: MatmulPlan, allocator: Allocator, core_mask: int, b_quant_type: int
+        self, backend: Backend, plan: MatmulPlan, allocator: Allocator | None, core_mask: int, b_quant_type: int
     ) -> None:
+        allocator = RuntimeMemory(backend=backend) if allocator is None else allocator
         self._backend, self._plan = backend, plan
         self._caches = Caches(backend.kernel, plan.version)
         self._seen_version = plan.version <= LAST_OBSERVED_VERSION
@@ -76,7 +75,7 @@ class MatmulEngine:
         for context in self._contexts:
             context.call("rknn_matmul_set_quant_params", params, doing=f"for {matrix}")
 
-    def set_b(self, b: NDArray[Any], scales: Scales | None) -> None:
+    def set_b(self, b: Array, scales: Scales | None) -> None:
         plan, attr = self._plan, self._attrs[0].B
         normal = np.ascontiguousarray(padded(b, plan.padded_k, plan.padded_n, plan.types.b))
         self._has_b = False
@@ -177,7 +176,7 @@ def _dims(attr: Any) -> tuple[int, ...]:
     return tuple(attr.dims[0 : min(attr.n_dims, c.RKNN_MAX_DIMS)])
 
 
-def _view(buffer: Buffer, attr: Any, element: str) -> NDArray[Any]:
+def _view(buffer: Buffer, attr: Any, element: str) -> Array:
     *outer, inner = _dims(attr)
     return buffer.view(storage_dtype(element), (*outer, inner // 2 if element == "int4" else inner))
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from .._backend import Backend
+from .._base.arrays import Array, ArrayLike, DTypeLike
 from .._base.checks import one_of, whole_number
 from .._base.exit import close_at_exit
 from .._base.guard import Guard, guarded
@@ -20,13 +20,9 @@ from .._runtime.choice import BackendChoice, choose
 from .._runtime.cores import core_mask
 from .._tensors.feeding import as_array
 from ..memory import Allocator
-from ..memory._runtime_memory import RuntimeMemory
 from .engine import Job, MatmulEngine
 from .packing import check_b, convert, load_c, store_a
 from .plan import Scales, b_quant_type, choose_types, plan_matmul, scales_of
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 
 class Matmul:
@@ -80,7 +76,7 @@ class Matmul:
             raise InputError("an int8 result needs c_scale: the largest product that you expect, divided by 127")
         with self._guard.lock:
             close_at_exit(self)
-            engine = MatmulEngine(chosen, plan, _allocator(allocator, chosen), mask, quant_type)
+            engine = MatmulEngine(chosen, plan, chosen_allocator(allocator, chosen), mask, quant_type)
             for matrix, scales in fixed_scales.items():
                 if scales:
                     engine.set_scales(matrix, scales)
@@ -108,7 +104,7 @@ class Matmul:
         return self._engine is None
 
     @guarded
-    def __call__(self, a: ArrayLike) -> NDArray[Any]:
+    def __call__(self, a: ArrayLike) -> Array:
         """A fresh array of shape (..., N), from one of shape (..., K)."""
         engine, plan = self._open(), self._plan
         a = as_array(a, "A")
@@ -142,7 +138,7 @@ class Matmul:
         engine.set_b(b, self._b_scales)
 
     @guarded
-    def views(self, rows: int | None = None) -> tuple[NDArray[Any], NDArray[Any]]:
+    def views(self, rows: int | None = None) -> tuple[Array, Array]:
         """The memory of A, to write, and of C, to read after `invoke`. `rows` defaults to the largest size."""
         job, plan = self._job(rows), self._plan
         if plan.native:
@@ -187,8 +183,3 @@ class Matmul:
 def _kind(scales: Scales | None) -> str:
     count = "a scale for each column" if scales and len(scales.scale) > 1 else "one scale"
     return f"{count} and {'' if scales and any(scales.zero_point) else 'no '}zero points"
-
-
-def _allocator(allocator: Allocator | None, backend: Backend) -> Allocator:
-    chosen = chosen_allocator(allocator, backend)
-    return RuntimeMemory(backend=backend) if chosen is None else chosen

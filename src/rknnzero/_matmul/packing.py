@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from .._base.arrays import Array
 from .._errors import InputError
 from .plan import BITS, MatmulPlan
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 
 def storage_dtype(element: str) -> np.dtype[Any]:
     return np.dtype("uint8" if element == "int4" else element)
 
 
-def convert(array: NDArray[Any], element: str, name: str) -> NDArray[Any]:
+def convert(array: Array, element: str, name: str) -> Array:
     """Floats are rounded. Nothing else may change. An int4 comes back as an int8."""
     dtype = np.dtype("int8" if element == "int4" else element)
     if array.dtype == dtype and element != "int4":
@@ -35,7 +33,7 @@ def convert(array: NDArray[Any], element: str, name: str) -> NDArray[Any]:
     return converted
 
 
-def check_b(b: NDArray[Any], plan: MatmulPlan) -> NDArray[Any]:
+def check_b(b: Array, plan: MatmulPlan) -> Array:
     if b.shape != (plan.k, plan.n):
         raise InputError(f"B must keep its shape {(plan.k, plan.n)}, and got {b.shape}. Make another Matmul for it")
     b = convert(b, plan.types.b, "B")
@@ -47,7 +45,7 @@ def check_b(b: NDArray[Any], plan: MatmulPlan) -> NDArray[Any]:
     return b
 
 
-def padded(matrix: NDArray[Any], rows: int, columns: int, element: str) -> NDArray[Any]:
+def padded(matrix: Array, rows: int, columns: int, element: str) -> Array:
     """The normal layout: rows in order, filled up with zeros, and two int4 to a byte with the first in the low bits."""
     if matrix.shape != (rows, columns):
         whole = np.zeros((rows, columns), matrix.dtype)
@@ -59,13 +57,13 @@ def padded(matrix: NDArray[Any], rows: int, columns: int, element: str) -> NDArr
     return matrix
 
 
-def store_native_b(b: NDArray[Any], target: NDArray[Any]) -> None:
+def store_native_b(b: Array, target: Array) -> None:
     """`target` is [N / n, K / k, n, k]."""
     across, down, n, k = target.shape
     target[...] = b.reshape(down, k, across, n).transpose(2, 0, 3, 1)
 
 
-def store_a(a: NDArray[Any], target: NDArray[Any], plan: MatmulPlan) -> None:
+def store_a(a: Array, target: Array, plan: MatmulPlan) -> None:
     """Fill the first rows. Later ones keep what they had: they reach only rows of C that nobody reads."""
     count = len(a)
     if plan.native:
@@ -77,7 +75,7 @@ def store_a(a: NDArray[Any], target: NDArray[Any], plan: MatmulPlan) -> None:
         target[:count, : plan.k] = a
 
 
-def load_c(source: NDArray[Any], target: NDArray[Any], plan: MatmulPlan) -> None:
+def load_c(source: Array, target: Array, plan: MatmulPlan) -> None:
     count = len(target)
     rows = source[:, :count].swapaxes(0, 1).reshape(count, -1) if plan.native else source[:count]
     target[...] = rows[:, : plan.n]

@@ -10,10 +10,11 @@ from collections import deque
 from collections.abc import Coroutine, Iterable, Iterator
 from concurrent import futures
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any, Callable, TypeVar
+from typing import Any, Callable, TypeVar
 
 import numpy as np
 
+from .._base.arrays import Array
 from .._base.checks import whole_number
 from .._base.guard import when_collected
 from .._base.interrupts import uninterrupted
@@ -31,11 +32,7 @@ from .._session.tensor import Tensor
 from .._tensors.feeding import by_position, conform
 from .dispatcher import Dispatcher, Request, Worker
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    Outputs = Named[NDArray[Any]]
-
+Outputs = Named[Array]
 Result = TypeVar("Result")
 Work = Callable[[Worker], Any]
 
@@ -270,7 +267,7 @@ def _call(function: Callable[..., Any], args: tuple[Any, ...], worker: Worker) -
             tensor.unbind()
 
 
-def _detached(result: Any, memories: list[NDArray[Any]]) -> Any:
+def _detached(result: Any, memories: list[Array]) -> Any:
     """The next request overwrites the tensors, so no view of them may leave the worker."""
     if isinstance(result, np.ndarray):
         return result.copy() if any(np.may_share_memory(result, memory) for memory in memories) else result

@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 import functools
 import threading
-from typing import TYPE_CHECKING, Any, Callable
+from typing import Callable
 
 import numpy as np
 
 from rknnzero_sys import ffi
 
+from .._base.arrays import Array
 from .._base.exit import close_at_exit
 from .._base.guard import guarded
 from .._base.interrupts import uninterrupted
@@ -33,9 +34,6 @@ from .planning import plan_model
 from .shape_switch import ShapeSwitch
 from .slot import ANCHOR_OFFSET, Slot, own_size
 from .syncs import after_run, before_run
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 _UNSHARED = contextlib.nullcontext()
 
@@ -97,7 +95,7 @@ class Engine:
         self.has_results = True
 
     @guarded
-    def run_arrays(self, shape_index: int, arrays: dict[int, NDArray[Any]]) -> Named[NDArray[Any]]:
+    def run_arrays(self, shape_index: int, arrays: dict[int, Array]) -> Named[Array]:
         """Copy in what `conform` gave, run, and read the outputs."""
         self.check_open()
         self.use_shapes(shape_index)
@@ -115,7 +113,7 @@ class Engine:
                 slot.open_shortcuts()
         return self.run_and_read()
 
-    def run_and_read(self) -> Named[NDArray[Any]]:
+    def run_and_read(self) -> Named[Array]:
         self.run()
         if self.late_steps:
             self.make_readable()

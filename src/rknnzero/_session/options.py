@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Union
+from typing import Any, NamedTuple, Optional, Union
 
 import numpy as np
 
 from rknnzero_sys import constants as c
 
 from .._backend import Runtime
+from .._base.arrays import DTypeLike
 from .._base.checks import one_of
 from .._errors import InputError
 from .._runtime.calls import knows, require
@@ -18,10 +19,7 @@ from .._runtime.context import ContextOwner
 from .._runtime.cores import Cores
 from ..memory import Allocator
 
-if TYPE_CHECKING:
-    from numpy.typing import DTypeLike
-
-InputDtypes = Union["DTypeLike", Sequence["DTypeLike | None"], Mapping[Any, "DTypeLike"], None]
+InputDtypes = Union[DTypeLike, Sequence[Optional[DTypeLike]], Mapping[Any, DTypeLike], None]
 
 _PRIORITIES = {"high": c.RKNN_FLAG_PRIOR_HIGH, "medium": c.RKNN_FLAG_PRIOR_MEDIUM, "low": c.RKNN_FLAG_PRIOR_LOW}
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rknnzero_sys import constants as c
@@ -19,18 +19,9 @@ from .loading import Loaded
 
 Shape = tuple[int, ...]
 
-_QUERIES = (
-    c.RKNN_QUERY_INPUT_ATTR,
-    c.RKNN_QUERY_NATIVE_INPUT_ATTR,
-    c.RKNN_QUERY_OUTPUT_ATTR,
-    c.RKNN_QUERY_NATIVE_OUTPUT_ATTR,
-)
-_CURRENT_QUERIES = (
-    c.RKNN_QUERY_CURRENT_INPUT_ATTR,
-    c.RKNN_QUERY_CURRENT_NATIVE_INPUT_ATTR,
-    c.RKNN_QUERY_CURRENT_OUTPUT_ATTR,
-    c.RKNN_QUERY_CURRENT_NATIVE_OUTPUT_ATTR,
-)
+_SIDES = ("INPUT", "NATIVE_INPUT", "OUTPUT", "NATIVE_OUTPUT")
+_QUERIES = [getattr(c, f"RKNN_QUERY_{side}_ATTR") for side in _SIDES]
+_CURRENT_QUERIES = [getattr(c, f"RKNN_QUERY_CURRENT_{side}_ATTR") for side in _SIDES]
 
 
 class ModelPlans(NamedTuple):
@@ -46,11 +37,10 @@ def plan_model(loaded: Loaded) -> ModelPlans:
     lengths = (counts.n_input, counts.n_input, counts.n_output, counts.n_output)
     if description.dynamic:
         require(context.runtime, "rknn_set_input_shapes", "a model with dynamic shapes")
-        first = context.attrs(c.RKNN_QUERY_INPUT_ATTR, counts.n_input)
-        answers = []
-        for shapes in zip(*(listed_shapes(context, attr) for attr in first)):
-            set_shapes(context, first, shapes)
-            answers.append([context.attrs(*query) for query in zip(_CURRENT_QUERIES, lengths)])
+        answers = [
+            [context.attrs(*query) for query in zip(_CURRENT_QUERIES, lengths)]
+            for _ in at_each_shape(context, counts.n_input)
+        ]
     else:
         answers = [[context.attrs(*query) for query in zip(_QUERIES, lengths)]]
     if not answers:
@@ -96,7 +86,15 @@ def set_shapes(context: Context, inputs: Sequence[Attr], shapes: Sequence[Shape]
     context.call("rknn_set_input_shapes", len(inputs), attrs, doing=f"for {list(shapes)}")
 
 
-def listed_shapes(context: Context, attr: Attr) -> list[Shape]:
+def at_each_shape(context: Context, input_count: int) -> Iterator[None]:
+    """Set a dynamic model to each of its shapes in turn."""
+    inputs = context.attrs(c.RKNN_QUERY_INPUT_ATTR, input_count)
+    for shapes in zip(*(_listed_shapes(context, attr) for attr in inputs)):
+        set_shapes(context, inputs, shapes)
+        yield
+
+
+def _listed_shapes(context: Context, attr: Attr) -> list[Shape]:
     listed = context.query(c.RKNN_QUERY_INPUT_DYNAMIC_RANGE, "rknn_input_range", index=attr.position)
     return [tuple(listed.dyn_range[row][0 : listed.n_dims]) for row in range(listed.shape_number)]
 

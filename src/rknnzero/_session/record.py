@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from rknnzero_sys import constants as c
 from rknnzero_sys import ffi
 
+from .._base.arrays import Array
 from .._errors import InputError
 from .._formats import recording_file
 from .._formats.model_file import Model
@@ -23,10 +24,7 @@ from .._version import __version__
 from .engine import Engine
 from .loading import Loaded, load
 from .options import Options
-from .planning import listed_shapes, set_shapes
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
+from .planning import at_each_shape
 
 
 def record(model: Model, runs: Iterable[Any], path: str | os.PathLike[str], **session_options: Any) -> Recording:
@@ -62,10 +60,8 @@ def _ask_runtime(loaded: Loaded) -> dict[str, Any]:
     sizes = context.memory_sizes()
     attributes, dynamic = _answers(context, QUERIES), []
     if loaded.description.dynamic and context.runtime.has("rknn_set_input_shapes"):
-        inputs = context.attrs(c.RKNN_QUERY_INPUT_ATTR, len(attributes["INPUT"]))
-        for shapes in zip(*(listed_shapes(context, attr) for attr in inputs)):
-            set_shapes(context, inputs, shapes)
-            dynamic.append(_answers(context, QUERIES + CURRENT_QUERIES))
+        shapes = at_each_shape(context, len(attributes["INPUT"]))
+        dynamic = [_answers(context, QUERIES + CURRENT_QUERIES) for _ in shapes]
     versions = context.versions._asdict()
     return {
         "made_on": {"backend": context.backend.name, **versions, "soc": loaded.soc, "rknnzero": __version__},
@@ -92,7 +88,7 @@ def _answer(context: Context, query: str, index: int) -> dict[str, Any] | int:
     return {**fields, "name": text(attr.name), "dims": list(attr.dims)[: attr.n_dims]}
 
 
-def _run_all(engine: Engine, runs: Iterable[Any]) -> tuple[list[int], list[list[NDArray[Any]]]]:
+def _run_all(engine: Engine, runs: Iterable[Any]) -> tuple[list[int], list[list[Array]]]:
     """Each run's shape index, and its inputs and outputs."""
     shapes, arrays, size = [], [], 0
     for number, given in enumerate(runs):
@@ -117,7 +113,7 @@ def _run_all(engine: Engine, runs: Iterable[Any]) -> tuple[list[int], list[list[
     return shapes, arrays
 
 
-def _tensors(engine: Engine, run: list[NDArray[Any]]) -> dict[str, Any]:
+def _tensors(engine: Engine, run: list[Array]) -> dict[str, Any]:
     plans = [shapes[0] for shapes in engine.input_plans]
     return {
         "inputs": [

@@ -9,6 +9,7 @@ import numpy as np
 
 from rknnzero_sys import constants as c
 
+from .._base.arrays import Array
 from .._base.checks import whole_number
 from .._base.guard import guarded, when_collected
 from .._base.interrupts import uninterrupted
@@ -28,8 +29,6 @@ from .planning import check_options
 from .tensor import Tensor
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
     from .profile import Profile
 
 
@@ -98,25 +97,7 @@ class Session(ModelOwner):
         offset: int = 0,
         size: int | None = None,
     ) -> None:
-        options = Options(
-            allocator=allocator,
-            external=external,
-            input_dtypes=input_dtypes,
-            cores=cores,
-            backend=backend,
-            float_outputs=float_outputs,
-            batch_cores=batch_cores,
-            priority=priority,
-            weights_from=weights_from,
-            weightless=weightless,
-            sram=sram,
-            flush_inputs=flush_inputs,
-            flush_outputs=flush_outputs,
-            gpu_fallback=gpu_fallback,
-            profile=profile,
-            offset=offset,
-            size=size,
-        )
+        options = Options(**{name: value for name, value in locals().items() if name in Options._fields})
         self._start(Engine(load(model, options, check=check_options)))
 
     def _start(self, engine: Engine) -> None:
@@ -142,7 +123,7 @@ class Session(ModelOwner):
     def outputs(self) -> Named[Tensor]:
         return self._outputs
 
-    def run(self, *arrays: Any, layout: str | None = None) -> Named[NDArray[Any]]:
+    def run(self, *arrays: Any, layout: str | None = None) -> Named[Array]:
         """Copy the arrays in, run, and return fresh float32 outputs in the model's own layout.
 
         Give one array per input, or a dict by name, which may leave out inputs that are bound to foreign buffers.
@@ -164,7 +145,7 @@ class Session(ModelOwner):
             if guard.pending:
                 guard.drain()
 
-    def _run_checked(self, arrays: tuple[Any, ...], layout: str | None) -> Named[NDArray[Any]]:
+    def _run_checked(self, arrays: tuple[Any, ...], layout: str | None) -> Named[Array]:
         engine = self._engine
         engine.check_open()
         bound = [position for position, slot in enumerate(engine.inputs) if slot.is_foreign]

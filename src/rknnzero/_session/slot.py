@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import functools
 import weakref
-from typing import TYPE_CHECKING, Any, Callable
+from typing import Any, Callable
 
 import numpy as np
 
 from rknnzero_sys import ffi
 
+from .._base.arrays import Array
 from .._formats.quantization import quantize_into
 from .._handover.descriptors import Descriptor
 from .._tensors.plans import Plan
 from .._tensors.reading import reader
 from ..memory._buffer import Buffer, pin, revoke, unpin
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
 
 ANCHOR_OFFSET = 128
 
@@ -60,10 +57,10 @@ class Slot:
         self.descriptor: Descriptor | None = None
         self.shared = False  # whether another device may have got hold of `own`
         self.cpu_wrote = False
-        self.view: NDArray[Any] | None = None
-        self.read: Callable[[], NDArray[Any]] = self._read_first
+        self.view: Array | None = None
+        self.read: Callable[[], Array] = self._read_first
         # By shape, where `run` may copy an array of the right dtype with no more checks.
-        self.shortcuts: dict[tuple[int, ...], NDArray[Any]] = {}
+        self.shortcuts: dict[tuple[int, ...], Array] = {}
         self._attrs: dict[int, Any] = {}
 
     @property
@@ -74,7 +71,7 @@ class Slot:
     def zero_copy(self) -> bool:
         return self.plan.zero_copy and not self.staged
 
-    def array(self) -> NDArray[Any]:
+    def array(self) -> Array:
         if self.view is None:
             assert self.held is not None
             storage = self.plan.storage
@@ -142,7 +139,7 @@ class Slot:
         if plan.storage.layout == plan.logical_layout and not needs_nan_check:
             self.shortcuts = {view.shape: view, **({view.shape[1:]: view} if view.shape[:1] == (1,) else {})}
 
-    def _read_first(self) -> NDArray[Any]:
+    def _read_first(self) -> Array:
         self.read = reader(self.array(), self.plan)
         return self.read()
 

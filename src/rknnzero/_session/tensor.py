@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import functools
 import numbers
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from .._base.arrays import Array, ArrayLike
 from .._base.checks import whole_number
 from .._base.guard import guarded
 from .._errors import InputError, StateError
@@ -18,9 +19,6 @@ from ..memory import Buffer
 from .engine import Engine
 from .foreign import check_contents
 from .slot import Slot, known_contents
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike, NDArray
 
 
 class Tensor:
@@ -82,7 +80,7 @@ class Tensor:
 
     @property
     @guarded
-    def array(self) -> NDArray[Any]:
+    def array(self) -> Array:
         """A view of the memory that the NPU uses, valid until the next bind or change of shape.
 
         An input's holds raw values, before mean and std, unless its dtype was set to "native". An output's is
@@ -113,13 +111,13 @@ class Tensor:
         store(ready[0], slot.plan, target)
 
     @guarded
-    def numpy(self) -> NDArray[Any]:
+    def numpy(self) -> Array:
         """A fresh float32 array of `shape`. Integers and bools that are not quantised keep their type."""
         self._readable()
         return self._slot.read()
 
     @guarded
-    def above(self, threshold: float) -> tuple[tuple[NDArray[np.intp], ...], NDArray[Any]]:
+    def above(self, threshold: float) -> tuple[tuple[Array, ...], Array]:
         """`np.nonzero(x > threshold)` and `x[x > threshold]` for `x = self.numpy()`.
 
         Of a quantised output, only the hits are converted.
@@ -174,7 +172,7 @@ class Tensor:
         known_contents[shared] = self._slot.contents
         return shared
 
-    def _readable(self) -> NDArray[Any]:
+    def _readable(self) -> Array:
         self._engine.check_open()
         if not self._slot.is_input:
             if not self._engine.has_results:

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from .._base.arrays import Array
 from .._errors import InputError
 from .plans import Plan, Storage
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 _AXES = {("NCHW", "NHWC"): (0, 2, 3, 1), ("NHWC", "NCHW"): (0, 3, 1, 2)}
 
@@ -38,7 +36,7 @@ def by_position(arguments: tuple[Any, ...], names: tuple[str, ...], optional: Se
 
 def conform(
     values: Mapping[int, Any], plans: Sequence[Sequence[Plan]], layout: str | None, current: int = 0
-) -> tuple[int, dict[int, NDArray[Any]]]:
+) -> tuple[int, dict[int, Array]]:
     """The index of the shapes that the values fit, and each value ready to store. `plans` is by input, then shape."""
     layouts = layouts_to_try(layout)
     arrays = {position: as_array(value, plans[position][0].name) for position, value in values.items()}
@@ -64,7 +62,7 @@ def unlisted(given: Sequence[object], plans: Sequence[Sequence[Plan]]) -> InputE
     return InputError(f"the model was not compiled for {' + '.join(map(str, given))}. Its shapes are {listed}")
 
 
-def as_array(value: Any, name: str) -> NDArray[Any]:
+def as_array(value: Any, name: str) -> Array:
     if isinstance(value, np.ma.MaskedArray) and np.any(value.mask):
         raise InputError(f"input {name!r} has masked values. Fill them first")
     try:
@@ -86,11 +84,11 @@ def layouts_to_try(layout: str | None) -> tuple[str, ...]:
     return (layout.upper(),)
 
 
-def relayout(array: NDArray[Any], source: str, target: str) -> NDArray[Any]:
+def relayout(array: Array, source: str, target: str) -> Array:
     return array if source == target else array.transpose(_AXES[source, target])
 
 
-def fit(array: NDArray[Any], plan: Plan, layouts: tuple[str, ...]) -> NDArray[Any] | None:
+def fit(array: Array, plan: Plan, layouts: tuple[str, ...]) -> Array | None:
     """A view in the tensor's logical shape, or None if no reading of the array gives it."""
     shape, own = plan.attr.dims, plan.logical_layout
     if own == "UNDEFINED":
@@ -104,13 +102,13 @@ def fit(array: NDArray[Any], plan: Plan, layouts: tuple[str, ...]) -> NDArray[An
     return None
 
 
-def misfit(array: NDArray[Any], plan: Plan, layout: str | None) -> InputError:
+def misfit(array: Array, plan: Plan, layout: str | None) -> InputError:
     order = "" if plan.logical_layout == "UNDEFINED" else f" {plan.logical_layout}"
     given = f"{array.shape} {array.dtype}{f' as {layout}' if layout and order else ''}"
     return InputError(f"input {plan.name!r} takes {plan.attr.dims}{order} {plan.storage.dtype}, and got {given}")
 
 
-def convert(array: NDArray[Any], plan: Plan) -> NDArray[Any]:
+def convert(array: Array, plan: Plan) -> Array:
     """An array that can be assigned to the tensor without changing what it means."""
     dtype = plan.storage.dtype
     if dtype.kind == "f":
@@ -133,7 +131,7 @@ def convert(array: NDArray[Any], plan: Plan) -> NDArray[Any]:
     return converted
 
 
-def _to_floats(array: NDArray[Any], plan: Plan) -> NDArray[Any]:
+def _to_floats(array: Array, plan: Plan) -> Array:
     dtype = plan.storage.dtype
     if not np.can_cast(array.dtype, dtype):
         with np.errstate(all="ignore"):
@@ -147,7 +145,7 @@ def _to_floats(array: NDArray[Any], plan: Plan) -> NDArray[Any]:
     return array
 
 
-def store(array: NDArray[Any], plan: Plan, target: NDArray[Any]) -> None:
+def store(array: Array, plan: Plan, target: Array) -> None:
     """Copy an array of the logical shape into the tensor's view."""
     storage: Storage = plan.storage
     if storage.layout != "NC1HWC2":

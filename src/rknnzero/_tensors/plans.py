@@ -13,17 +13,11 @@ import numpy as np
 from rknnzero_sys import constants as c
 
 from .._errors import InputError, ModelError, UnsupportedError
-from .._formats.attr import DTYPES, Attr
+from .._formats.attr import DTYPES, LAYOUTS, Attr
 from .._formats.description import TensorDescription
 from .._formats.quantization import Quantization, quantization_of
 
 NATIVE = "native"
-LAYOUTS = {
-    c.RKNN_TENSOR_NCHW: "NCHW",
-    c.RKNN_TENSOR_NHWC: "NHWC",
-    c.RKNN_TENSOR_NC1HWC2: "NC1HWC2",
-    c.RKNN_TENSOR_UNDEFINED: "UNDEFINED",
-}
 _FLOATS = (c.RKNN_TENSOR_FLOAT32, c.RKNN_TENSOR_FLOAT16, c.RKNN_TENSOR_BFLOAT16)
 _CONVERTED_BY_RUNTIME = (c.RKNN_TENSOR_UINT8, c.RKNN_TENSOR_FLOAT16, c.RKNN_TENSOR_FLOAT32)
 _IMAGE_CHANNELS = (1, 3, 4)
@@ -198,11 +192,8 @@ def _nchw(attr: Attr) -> tuple[int, ...]:
 
 
 def _layout(attr: Attr) -> str:
-    return (
-        LAYOUTS.get(attr.fmt, "UNDEFINED")
-        if len(attr.dims) == (5 if attr.fmt == c.RKNN_TENSOR_NC1HWC2 else 4)
-        else "UNDEFINED"
-    )
+    rank = 5 if attr.fmt == c.RKNN_TENSOR_NC1HWC2 else 4
+    return LAYOUTS.get(attr.fmt, "UNDEFINED") if len(attr.dims) == rank else "UNDEFINED"
 
 
 def _fmt(attr: Attr) -> int:

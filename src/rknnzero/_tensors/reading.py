@@ -4,33 +4,33 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import TYPE_CHECKING, Any, Callable
+import time
+from typing import Any, Callable
 
 import numpy as np
 
+from .._base.arrays import Array
 from .._formats.quantization import Quantization
-from . import dequantize
 from .feeding import relayout
 from .plans import Plan
 from .recycling import Recycler
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
+Hits = tuple[tuple[Array, ...], Array]
+Way = Callable[[Array, Array, Quantization], None]
 
-    Hits = tuple[tuple[NDArray[np.intp], ...], NDArray[Any]]
-
+_CHUNK = 1 << 17  # elements, which bounds the temporary arrays
 _SMALL = 1 << 14  # elements, below which the cost of a NumPy call matters more than that of its loop
 _SIEVE_ROWS = 16
 _CROWDED = 1 / 128  # of the values. With more hits, reordering the tensor is cheaper than reordering them
 
 
-def reader(stored: NDArray[Any], plan: Plan) -> Callable[[], NDArray[Any]]:
+def reader(stored: Array, plan: Plan) -> Callable[[], Array]:
     """A function that gives what `stored` holds when it is called, as a fresh contiguous array of the logical shape."""
     storage, quantization = plan.storage, plan.storage.quantization
     dtype = storage.dtype if plan.is_integer else np.dtype(np.float32)
     if storage.layout == "NC1HWC2" and stored.size < _SMALL and stored.itemsize == 1 and quantization:
         positions = _unpack_positions(plan)
-        table, flat = dequantize.table(stored.dtype, quantization), stored.reshape(-1).view(np.uint8)
+        table, flat = _byte_table(stored.dtype, quantization), stored.reshape(-1).view(np.uint8)
         return lambda: table.take(flat.take(positions))
     if storage.layout == "NC1HWC2":
         count, _, height, width, _ = stored.shape
@@ -40,51 +40,44 @@ def reader(stored: NDArray[Any], plan: Plan) -> Callable[[], NDArray[Any]]:
     if quantization is None and stored.size < _SMALL:
         return functools.partial(stored.astype, dtype, "C")
     if quantization and stored.itemsize == 1 and stored.ndim > 0 and stored.size < _SMALL:
-        look_up: Any = dequantize.table(stored.dtype, quantization).take
+        look_up: Any = _byte_table(stored.dtype, quantization).take
         return functools.partial(look_up, stored.view(np.uint8), None, None, "wrap")
 
     empty = Recycler(stored.shape, dtype)
 
-    def read() -> NDArray[Any]:
+    def read() -> Array:
         values = empty()
-        _convert(values, stored, quantization)
+        dequantize_into(values, stored, quantization)
         return values
 
     return read
 
 
-def _convert(target: NDArray[Any], stored: NDArray[Any], quantization: Quantization | None) -> None:
-    if quantization:
-        dequantize.into(target, stored, quantization)
-    else:
-        target[...] = stored
-
-
-def _unpack(stored: NDArray[Any], plan: Plan, empty: Recycler) -> NDArray[Any]:
+def _unpack(stored: Array, plan: Plan, empty: Recycler) -> Array:
     values, quantization = empty(), plan.storage.quantization
     (count, channels, _, _), block = values.shape, stored.shape[4]
     planes = stored.transpose(0, 1, 4, 2, 3)
     for n in range(count):
         for index, first in enumerate(range(0, channels, block)):  # a block at a time stays in the CPU's cache
             target = values[n, first : first + block]
-            _convert(target, planes[n, index, : len(target)], quantization)
+            dequantize_into(target, planes[n, index, : len(target)], quantization)
     return np.ascontiguousarray(relayout(values, "NCHW", plan.logical_layout))
 
 
-def _unpack_positions(plan: Plan) -> NDArray[np.intp]:
+def _unpack_positions(plan: Plan) -> Array:
     """For each logical element, its place among the stored ones."""
     shape = plan.storage.shape
     planes = _planes(np.arange(math.prod(shape)).reshape(shape), plan.attr.dims[plan.logical_layout.index("C")])
     return np.ascontiguousarray(relayout(planes, "NCHW", plan.logical_layout))
 
 
-def _planes(stored: NDArray[Any], channels: int) -> NDArray[Any]:
+def _planes(stored: Array, channels: int) -> Array:
     """NC1HWC2 as NCHW."""
     count, _, height, width, _ = stored.shape
     return stored.transpose(0, 1, 4, 2, 3).reshape(count, -1, height, width)[:, :channels]
 
 
-def above(stored: NDArray[Any], plan: Plan, threshold: float) -> Hits:
+def above(stored: Array, plan: Plan, threshold: float) -> Hits:
     quantization = plan.storage.quantization
     reordered = plan.storage.layout != plan.logical_layout and plan.logical_layout != "NCHW"
     if quantization is None or reordered or not stored.flags.c_contiguous or not stored.ndim:
@@ -92,7 +85,7 @@ def above(stored: NDArray[Any], plan: Plan, threshold: float) -> Hits:
         with np.errstate(all="ignore"):
             hits = np.flatnonzero(values > threshold)  # several times faster than np.nonzero on several axes
         return np.unravel_index(hits, values.shape), values.reshape(-1)[hits]
-    levels, least = dequantize.levels(stored.dtype, quantization), np.iinfo(stored.dtype).min
+    levels, least = _levels(stored.dtype, quantization), np.iinfo(stored.dtype).min
     with np.errstate(all="ignore"):
         failing = len(levels) - int(np.count_nonzero(levels > threshold))  # the caller's comparison, on every level
     flat = stored.reshape(-1)
@@ -112,7 +105,7 @@ def above(stored: NDArray[Any], plan: Plan, threshold: float) -> Hits:
     return np.unravel_index(places[order], plan.attr.dims), levels[flat[hits[order]].astype(np.intp) - least]
 
 
-def _at_least(flat: NDArray[Any], level: Any) -> NDArray[np.intp]:
+def _at_least(flat: Array, level: Any) -> Array:
     """The positions of the values from `level` up, in any order."""
     if flat.size >= _SMALL and not flat.size % _SIEVE_ROWS:
         # A maximum is the cheapest pass over the data. When hits are rare, it rules out nearly every column.
@@ -120,6 +113,68 @@ def _at_least(flat: NDArray[Any], level: Any) -> NDArray[np.intp]:
         columns = np.flatnonzero(rows.max(axis=0) >= level)
         if len(columns) < rows.shape[1] // 8:
             row, candidate = np.nonzero(rows.take(columns, axis=1) >= level)
-            positions: NDArray[np.intp] = row * rows.shape[1] + columns[candidate]
+            positions: Array = row * rows.shape[1] + columns[candidate]
             return positions
     return np.flatnonzero(flat >= level)
+
+
+def dequantize_into(target: Array, stored: Array, quantization: Quantization | None) -> None:
+    """`target` is contiguous. `stored` has its shape, and any strides."""
+    if quantization is None:
+        target[...] = stored
+    elif stored.size > _CHUNK:
+        step = _CHUNK // stored[0].size
+        for first in range(0, len(stored), step or 1):
+            part = slice(first, first + step) if step else first
+            dequantize_into(target[part], stored[part], quantization)
+    elif stored.itemsize == 1 and stored.size % 2 == 0:
+        _faster_way()(target, stored, quantization)
+    else:
+        by_arithmetic(target, stored, quantization)
+
+
+def by_arithmetic(target: Array, stored: Array, quantization: Quantization) -> None:
+    target[...] = np.ascontiguousarray(stored).reshape(stored.shape)  # NumPy vectorises only a contiguous cast
+    target -= np.float32(quantization.zero_point)
+    target *= np.float32(quantization.scale)
+
+
+def by_lookup(target: Array, stored: Array, quantization: Quantization) -> None:
+    """Two bytes at a time, with no floating-point work."""
+    pairs = np.ascontiguousarray(stored).reshape(-1).view(np.uint16)
+    _pair_table(stored.dtype, quantization).take(pairs, out=target.reshape(-1).view(np.uint64), mode="wrap")
+
+
+@functools.lru_cache(maxsize=256)
+def _levels(dtype: np.dtype[Any], quantization: Quantization) -> Array:
+    """Every real number that the type can stand for, from its least stored value up."""
+    limits = np.iinfo(dtype)
+    values = np.empty(limits.max - limits.min + 1, np.float32)
+    by_arithmetic(values, np.arange(limits.min, limits.max + 1), quantization)
+    return values
+
+
+def _byte_table(dtype: np.dtype[Any], quantization: Quantization) -> Array:
+    """The real number for each byte."""
+    return np.roll(_levels(dtype, quantization), np.iinfo(dtype).min)
+
+
+@functools.lru_cache(maxsize=32)  # 512 kB each
+def _pair_table(dtype: np.dtype[Any], quantization: Quantization) -> Array:
+    both_bytes = np.arange(1 << 16, dtype=np.uint16).view(np.uint8)
+    return _byte_table(dtype, quantization)[both_bytes].view(np.uint64)
+
+
+@functools.cache
+def _faster_way() -> Way:
+    """Both give the same bits. Arithmetic wins where vector floating point is quick, and the lookup where it is not."""
+    stored = (np.arange(1 << 15) * 40503 >> 5).astype(np.int8)
+    target = np.empty(stored.shape, np.float32)
+
+    def cost(way: Way) -> float:
+        start = time.perf_counter()
+        way(target, stored, Quantization(0.1, 3))
+        return time.perf_counter() - start
+
+    ways: tuple[Way, ...] = (by_arithmetic, by_lookup)
+    return min(ways, key=lambda way: min(cost(way) for _ in range(5)))

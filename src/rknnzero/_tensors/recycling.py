@@ -8,12 +8,11 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
+from .._base.arrays import Array
 
 _LEAST_BYTES = 1 << 20
 
@@ -23,7 +22,7 @@ class _Loan:
 
     __slots__ = ("__array_interface__", "spare", "storage")
 
-    def __init__(self, storage: NDArray[Any], spare: deque[NDArray[Any]]) -> None:
+    def __init__(self, storage: Array, spare: deque[Array]) -> None:
         self.storage, self.spare = storage, spare
         self.__array_interface__ = storage.__array_interface__
 
@@ -37,9 +36,9 @@ class Recycler:
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         self._shape, self._dtype = shape, dtype
         self._worthwhile = math.prod(shape) * dtype.itemsize >= _LEAST_BYTES
-        self._spare: deque[NDArray[Any]] = deque(maxlen=1)
+        self._spare: deque[Array] = deque(maxlen=1)
 
-    def __call__(self) -> NDArray[Any]:
+    def __call__(self) -> Array:
         if not self._worthwhile:
             return np.empty(self._shape, self._dtype)
         storage = self._spare.pop() if self._spare else np.empty(self._shape, self._dtype)

@@ -9,14 +9,12 @@ import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 import rknnzero as rz
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 
 def holds_arrays(data: bytes) -> bool:

@@ -7,11 +7,11 @@ import io
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 import rknnzero as rz
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
     from PIL.Image import Image
 
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}  # by the number of channels

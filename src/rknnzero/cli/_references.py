@@ -8,18 +8,15 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 import rknnzero as rz
 
+from ._inputs import Arrays
 from ._model import is_real
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    from ._inputs import Arrays
 
 _ONNX_DTYPES = {"tensor(float)": "float32", "tensor(double)": "float64"}
 _LAST_LINES = 8

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 import rknnzero as rz
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 _NCHW_TO_NHWC = (0, 2, 3, 1)
 

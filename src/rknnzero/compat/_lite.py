@@ -10,18 +10,16 @@ import threading
 from collections import OrderedDict
 from collections.abc import Iterator
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 import rknnzero as rz
 
 from ._model_file import ModelFile
 from ._runtime import Runtime
 from ._sessions import Sessions
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 _CORES = {0: None, 1: 0, 2: 1, 4: 2, 3: (0, 1), 7: (0, 1, 2), 0xFFFF: "all"}
 _FAMILIES = (("RK3562",), ("RK3566", "RK3568"), ("RK3576",), ("RK3588",))

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 import rknnzero as rz
 
 from ._inputs import Call, Expected, in_logical_order, split_batch
 from ._model_file import ModelFile
 from ._runtime import INT8, Runtime
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 MAX_SESSIONS = 4  # they share the weights, but each has its own scratch
 

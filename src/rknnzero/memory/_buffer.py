@@ -11,11 +11,12 @@ import contextlib
 import math
 import weakref
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Callable
+from typing import Any, Callable
 
 import numpy as np
 
 from .._backend import SYNC_END, SYNC_READ, SYNC_START, SYNC_WRITE, DeviceMemory, Kernel
+from .._base.arrays import Array, DTypeLike
 from .._base.checks import whole_number
 from .._base.guard import when_collected
 from .._base.interrupts import uninterrupted
@@ -23,9 +24,6 @@ from .._errors import InputError, StateError
 from .._runtime.choice import BackendChoice, choose
 from ._foreign_region import CacheOperation, map_region
 from ._mapping import Lease, Mapping, map_fd
-
-if TYPE_CHECKING:
-    from numpy.typing import DTypeLike, NDArray
 
 
 class Buffer(DeviceMemory):
@@ -135,7 +133,7 @@ class Buffer(DeviceMemory):
     def closed(self) -> bool:
         return self._held is None
 
-    def view(self, dtype: DTypeLike = np.uint8, shape: int | Sequence[int] | None = None) -> NDArray[Any]:
+    def view(self, dtype: DTypeLike = np.uint8, shape: int | Sequence[int] | None = None) -> Array:
         """An array over this memory, with no copy. Without a shape it is flat, and as long as fits."""
         try:
             item = np.dtype(dtype)
@@ -162,7 +160,7 @@ class Buffer(DeviceMemory):
         return Buffer._make(mapping, lease, self._offset + offset, size, self._kernel)
 
     @contextlib.contextmanager
-    def cpu_access(self, *, read: bool = True, write: bool = True) -> Iterator[NDArray[np.uint8]]:
+    def cpu_access(self, *, read: bool = True, write: bool = True) -> Iterator[Array]:
         """Bracket the CPU's use of memory that another device shares, and yield its bytes.
 
         A session does this for its own tensors.
@@ -193,7 +191,7 @@ class Buffer(DeviceMemory):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         data = self._bytes()
         return data if dtype is None and not copy else data.astype(dtype or np.uint8, copy=bool(copy))
 
@@ -221,7 +219,7 @@ class Buffer(DeviceMemory):
             raise StateError("this buffer is closed")
         return held
 
-    def _bytes(self) -> NDArray[np.uint8]:
+    def _bytes(self) -> Array:
         mapping, lease = self._open()
         return np.asarray(_Exported(lease, mapping.address + self._offset, self._size, mapping.writable))
 

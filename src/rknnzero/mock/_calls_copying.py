@@ -9,12 +9,13 @@ import numpy as np
 from rknnzero_sys import constants as c
 from rknnzero_sys import ffi
 
+from .._base.arrays import Array
 from . import _layout_rules
 from ._context import Context, Port
-from ._layout import Array
-from ._memory import address_of, bytes_at
+from ._memory import bytes_at
 from ._misuse import Refused, bad_argument, bad_state
 from ._modes import Fed, Mode, check_batch_output, input_mode
+from ._region import address_of
 from ._state import State, c_function, required
 from ._tensor import Tensor
 

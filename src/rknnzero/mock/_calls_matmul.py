@@ -10,10 +10,10 @@ import numpy as np
 from rknnzero_sys import constants as c
 from rknnzero_sys import ffi, parse_version
 
+from .._base.arrays import Array
 from .._errors import UnsupportedError
 from ._calls_matmul_rules import NATIVE, NORMAL, Matrix, Product, Version, plan
 from ._context import Context
-from ._layout import Array
 from ._memory import bytes_at
 from ._misuse import Refused, bad_argument, bad_state
 from ._model import Model

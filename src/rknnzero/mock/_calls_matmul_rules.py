@@ -10,7 +10,7 @@ import numpy as np
 from rknnzero_sys import SINCE, parse_version
 from rknnzero_sys import constants as c
 
-from ._layout import Array
+from .._base.arrays import Array
 from ._misuse import Refused, bad_argument
 
 Version = tuple[int, int, int]

@@ -10,9 +10,9 @@ from rknnzero_sys import ffi
 from . import _layout_rules
 from ._calls_context import check_model_is_kept
 from ._context import Binding, Port
-from ._memory import NO_PHYSICAL_ADDRESS, Region, address_of
 from ._misuse import Refused, bad_argument, bad_state
 from ._modes import Mode, check_batch_output, input_mode, output_mode
+from ._region import NO_PHYSICAL_ADDRESS, Region, address_of
 from ._state import State, c_function, required
 from ._tensor import Tensor
 

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from rknnzero_sys import constants as c
 
+from .._base.arrays import Array
 from .._errors import UnsupportedError
-from ._layout import Array
 from ._misuse import bad_state
 from ._model import Model
 from ._modes import Fed, Mode

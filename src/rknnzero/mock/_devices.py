@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from .._backend import DeviceMemory
+from .._base.arrays import Array
 from .._base.checks import whole_number
 from .._errors import InputError
-from ._layout import Array
 from ._memory import find_physical
 from ._ram import Ram, block_of
 

@@ -12,9 +12,10 @@ import numpy as np
 
 from rknnzero_sys import constants as c
 
+from .._base.arrays import Array
 from ._context import INTERNAL, SCRATCH_OUTSIDE, WEIGHTS, Binding, Context, Port
 from ._cores import Cores
-from ._layout import JUNK, Array
+from ._layout import JUNK
 from ._misuse import bad_state
 from ._modes import Fed
 

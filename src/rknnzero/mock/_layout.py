@@ -6,15 +6,13 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-import numpy.typing as npt
 
 from rknnzero_sys import constants as c
 
-Array = npt.NDArray[Any]
+from .._base.arrays import Array
 
 NCHW, NHWC = c.RKNN_TENSOR_NCHW, c.RKNN_TENSOR_NHWC
 NC1HWC2, UNDEFINED = c.RKNN_TENSOR_NC1HWC2, c.RKNN_TENSOR_UNDEFINED
-FORMAT_NAMES = {NCHW: "NCHW", NHWC: "NHWC", NC1HWC2: "NC1HWC2", UNDEFINED: "UNDEFINED"}
 OPAQUE = -1  # A recorded native layout that no rule explains.
 
 JUNK = 0xA5  # What padding and fresh memory hold, so that code which relies on zeros there fails.

@@ -11,14 +11,12 @@ import numpy as np
 from rknnzero_sys import constants as c
 from rknnzero_sys import ffi
 
+from .._base.arrays import Array
 from . import _ram
 from ._kernel import CONTIGUOUS, RUNTIME_HEAP, MockKernel
-from ._layout import Array
 from ._misuse import Refused, bad_argument, bad_state
 from ._ram import Ram
 from ._region import NO_PHYSICAL_ADDRESS, Place, Region, address_of, place_of
-
-__all__ = ["NO_PHYSICAL_ADDRESS", "Memory", "Region", "address_of", "bytes_at", "find_physical"]
 
 
 def bytes_at(pointer: Any, size: int) -> Array:

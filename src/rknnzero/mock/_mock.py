@@ -13,19 +13,19 @@ from typing import Any, NamedTuple
 from rknnzero_sys import constants as c
 
 from .._backend import DeviceMemory, Kernel, Runtime
+from .._base.arrays import Array
 from .._base.checks import whole_number
 from .._errors import InputError, StateError
 from .._formats.description import describe
-from .._formats.recording import Recording
+from .._formats.recording import Recording, fingerprint
 from . import _devices, _leaks
 from ._context import Context
 from ._cores import MOST_CORES
 from ._facts import complete
 from ._faults import Fault
 from ._kernel import REQUESTS, MockKernel
-from ._layout import Array
 from ._library import MockLibrary
-from ._model import choose_soc, fingerprint, graph_beside
+from ._model import choose_soc, graph_beside
 from ._numbers import FunctionSource, OnnxSource, Source
 from ._region import Place, place_of
 from ._replay import Replay, recording_beside

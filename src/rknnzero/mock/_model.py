@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import importlib
 import os
 from collections.abc import Mapping, Sequence
@@ -12,33 +11,20 @@ import numpy as np
 
 from rknnzero_sys import constants as c
 
+from .._base.arrays import Array
 from .._base.checks import round_up
 from .._errors import ModelError, StateError, UnsupportedError
 from .._formats.description import ModelDescription, TensorDescription, describe
-from .._formats.recording import Recording
+from .._formats.model_file import open_model
+from .._formats.recording import Recording, fingerprint
 from . import _declared, _layout_rules
 from ._facts import Facts
-from ._layout import Array
 from ._misuse import Refused
 from ._modes import Fed
 from ._numbers import OnnxSource, Source
 from ._replay import Replay, recording_beside
 from ._socs import SOCS, Soc
 from ._tensor import TYPE_CODES, Signature, Tensor
-
-_CHUNK = 1 << 20
-
-
-def fingerprint(model: str | memoryview, offset: int, size: int) -> bytes:
-    """Names a model by its content, so that it is known again as bytes or inside another file."""
-    if not isinstance(model, str):
-        return hashlib.sha256(model[offset : offset + size]).digest()
-    digest = hashlib.sha256()
-    with open(model, "rb") as file:
-        file.seek(offset)
-        for done in range(0, size, _CHUNK):
-            digest.update(file.read(min(_CHUNK, size - done)))
-    return digest.digest()
 
 
 def graph_beside(path: str) -> str:
@@ -165,19 +151,12 @@ def _describe(model: str | memoryview, offset: int, size: int | None) -> ModelDe
     try:
         return describe(model, offset, size)
     except ModelError:
-        if _magic(model, offset) == b"RKNN":
+        is_model = False
+        with contextlib.suppress(ModelError), open_model(model, offset, 4) as start:
+            is_model = start.read(0, 4) == b"RKNN"
+        if is_model:
             raise
         raise Refused(c.RKNN_ERR_MODEL_INVALID) from None
-
-
-def _magic(model: str | memoryview, offset: int) -> bytes:
-    if not isinstance(model, str):
-        return bytes(model[offset : offset + 4])
-    if offset < 0 or not os.path.isfile(model) or not os.access(model, os.R_OK):
-        return b""
-    with open(model, "rb") as file:
-        file.seek(offset)
-        return file.read(4)
 
 
 def choose_soc(description: ModelDescription, soc: Soc | None) -> Soc:

@@ -9,10 +9,11 @@ import numpy as np
 
 from rknnzero_sys import constants as c
 
+from .._base.arrays import Array
 from .._errors import UnsupportedError
-from .._formats.attr import DTYPES
+from .._formats.attr import DTYPES, LAYOUTS
 from . import _layout_rules
-from ._layout import FORMAT_NAMES, NC1HWC2, NCHW, NHWC, OPAQUE, Array, Layout
+from ._layout import NC1HWC2, NCHW, NHWC, OPAQUE, Layout
 from ._misuse import Refused, bad_argument
 from ._tensor import Tensor
 
@@ -94,9 +95,7 @@ def input_mode(tensor: Tensor, type_code: int, fmt: int, pass_through: int, row:
     if four_dims and fmt == NCHW and not tensor.holds_reals:
         return Mode(tensor, _layout_rules.source_order(tensor, dtype), native=False, zero_copy=False)
     if four_dims and fmt != NHWC:
-        raise bad_argument(
-            f"The runtime ignores {tensor.label} given as {FORMAT_NAMES.get(fmt, fmt)}. Give it as NHWC."
-        )
+        raise bad_argument(f"The runtime ignores {tensor.label} given as {LAYOUTS.get(fmt, fmt)}. Give it as NHWC.")
     zero_copy = _layout_rules.is_image(tensor) and tensor.dtype == np.int8 and dtype == np.uint8
     return Mode(tensor, _layout_rules.interleaved(tensor, dtype, row, rows), native=False, zero_copy=zero_copy)
 

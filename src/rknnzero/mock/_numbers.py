@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from .._base.arrays import Array
 from .._errors import ModelError, UnsupportedError
 from .._formats.description import ModelDescription, TensorDescription
-from ._layout import Array
 
 Source = Callable[[Sequence[Array]], Sequence[Array]]
 

@@ -19,7 +19,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ._layout import JUNK, Array
+from .._base.arrays import Array
+from ._layout import JUNK
 
 LINE = 64
 _MOST_JUNK = 16 << 20  # Beyond this a fresh buffer holds zeros, which take no memory until they are used.

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from rknnzero_sys import ffi
 
-from ._layout import Array
+from .._base.arrays import Array
 from ._misuse import bad_argument, bad_state
 from ._ram import Ram, identify
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from .._base.arrays import Array
 from .._errors import InputError, ModelError
 from .._formats.quantization import Quantization, quantize_into
 from .._formats.recording import Recording, manifest_of
@@ -15,7 +16,7 @@ from .._formats.recording_file import SUFFIX
 from .._formats.recording_manifest import answers_by_shape
 from . import _recorded
 from ._facts import Facts
-from ._layout import NHWC, Array
+from ._layout import NHWC
 from ._modes import Fed
 from ._socs import Soc
 from ._tensor import Tensor

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._base.arrays import Array
 from .._formats.attr import DTYPES
 from .._formats.description import TensorDescription
-from ._layout import Array, Layout
+from ._layout import Layout
 from ._socs import Soc
 
 TYPE_CODES = {dtype.name: code for code, dtype in DTYPES.items()}

@@ -7,14 +7,12 @@ from __future__ import annotations
 
 import os
 import zipfile
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 import rknnzero as rz
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 FAMILIES = {soc: rz.soc_family(soc) for soc in ("rk3588", "rk3582", "rk3583", "rk3566", "rk3568", "rk3576", "rk3562")}
 # Height and width. No width is a multiple of 16, so input rows are padded; "odd" is no multiple of 4 either.
