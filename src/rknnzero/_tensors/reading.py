@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import time
+from collections.abc import Iterable
 from typing import Any, Callable
 
 import numpy as np
@@ -13,7 +15,6 @@ from .._base.arrays import Array
 from .._formats.quantization import Quantization
 from .feeding import relayout
 from .plans import Plan
-from .recycling import Recycler
 
 Hits = tuple[tuple[Array, ...], Array]
 Way = Callable[[Array, Array, Quantization], None]
@@ -22,6 +23,12 @@ _CHUNK = 1 << 17  # elements, which bounds the temporary arrays
 _SMALL = 1 << 14  # elements, below which the cost of a NumPy call matters more than that of its loop
 _SIEVE_ROWS = 16
 _CROWDED = 1 / 128  # of the values. With more hits, reordering the tensor is cheaper than reordering them
+
+
+def expect_results(plans: Iterable[Plan]) -> None:
+    """glibc keeps twice the largest block ever freed, up to 32 MB. Freeing one now spares each run its page faults."""
+    with contextlib.suppress(MemoryError):
+        np.empty(min(4 * sum(math.prod(plan.attr.dims) for plan in plans), 30 << 20), np.uint8)
 
 
 def reader(stored: Array, plan: Plan) -> Callable[[], Array]:
@@ -33,9 +40,7 @@ def reader(stored: Array, plan: Plan) -> Callable[[], Array]:
         table, flat = _byte_table(stored.dtype, quantization), stored.reshape(-1).view(np.uint8)
         return lambda: table.take(flat.take(positions))
     if storage.layout == "NC1HWC2":
-        count, _, height, width, _ = stored.shape
-        shape = (count, plan.attr.dims[plan.logical_layout.index("C")], height, width)
-        return functools.partial(_unpack, stored, plan, Recycler(shape, dtype))
+        return functools.partial(_unpack, stored, plan, dtype)
     stored = relayout(stored, storage.layout, plan.logical_layout)
     if quantization is None and stored.size < _SMALL:
         return functools.partial(stored.astype, dtype, "C")
@@ -43,19 +48,17 @@ def reader(stored: Array, plan: Plan) -> Callable[[], Array]:
         look_up: Any = _byte_table(stored.dtype, quantization).take
         return functools.partial(look_up, stored.view(np.uint8), None, None, "wrap")
 
-    empty = Recycler(stored.shape, dtype)
-
     def read() -> Array:
-        values = empty()
+        values = np.empty(stored.shape, dtype)
         dequantize_into(values, stored, quantization)
         return values
 
     return read
 
 
-def _unpack(stored: Array, plan: Plan, empty: Recycler) -> Array:
-    values, quantization = empty(), plan.storage.quantization
-    (count, channels, _, _), block = values.shape, stored.shape[4]
+def _unpack(stored: Array, plan: Plan, dtype: np.dtype[Any]) -> Array:
+    (count, _, height, width, block), channels = stored.shape, plan.attr.dims[plan.logical_layout.index("C")]
+    values, quantization = np.empty((count, channels, height, width), dtype), plan.storage.quantization
     planes = stored.transpose(0, 1, 4, 2, 3)
     for n in range(count):
         for index, first in enumerate(range(0, channels, block)):  # a block at a time stays in the CPU's cache
