@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from typing import TYPE_CHECKING
 
 from . import memory
-from ._base.exports import lazy_exports
+from ._base.exports import lazy_exports, publish
 from ._board.soc import soc_family
 from ._errors import (
     AllocationError,
@@ -19,8 +20,9 @@ from ._errors import (
 )
 from ._formats.description import ModelDescription, TensorDescription, describe
 from ._formats.quantization import Quantization
-from ._named import Named
-from ._session.session import Session
+from ._named import Named, _NoSuchItemError
+from ._runtime.context import Versions
+from ._session.session import MemoryUsage, Session
 from ._session.tensor import Tensor
 from ._version import __version__
 from .memory._runtime_memory import RuntimeMemory
@@ -68,20 +70,25 @@ __all__ = [
     "soc_family",
 ]
 
+# The last three are not exported, but users get objects of them, and pickles look for their classes here.
+publish(__name__, *map(globals().get, __all__), MemoryUsage, Versions, _NoSuchItemError)
+
+# Pickles from the first release name these modules, and also `_board`, `_matmul`, `_pool` and `_session`.
+_MOVED = "_context _description _profile _quantization _recording _recording_maker _runtime_memory _sizing _tensor"
+sys.modules.update({f"{__name__}.{name}": sys.modules[__name__] for name in _MOVED.split()})
+
 if not TYPE_CHECKING:  # or a type checker would accept any name
     __getattr__, __dir__ = lazy_exports(
         globals(),
         {
-            "BoardFacts": "_board.facts",
-            "Layer": "_session.profile",
-            "Matmul": "_matmul.matmul",
-            "Pool": "_pool.pool",
-            "Profile": "_session.profile",
-            "Recording": "_formats.recording",
-            "arena_size": "_session.sizing",
-            "board_facts": "_board.facts",
-            "experimental": "experimental",
-            "mock": "mock",
-            "record": "_session.record",
+            "_board.facts": ["BoardFacts", "Clock", "board_facts"],
+            "_formats.recording": ["RecordedRun", "Recording"],
+            "_matmul.matmul": ["Matmul"],
+            "_pool.pool": ["Pool"],
+            "_session.profile": ["Layer", "Profile"],
+            "_session.record": ["record"],
+            "_session.sizing": ["arena_size"],
+            "experimental": ["experimental"],
+            "mock": ["mock"],
         },
     )

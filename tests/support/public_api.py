@@ -20,15 +20,15 @@ OPERATIONS = "rknnzero.deploy.operations"  # it needs pyinfra, and so Python 3.1
 NOT_CONSTRUCTED = ("Buffer", "DeclaredModel", "Fault", "Library", "Manifest", "Recording", "Tensor")
 # Private classes whose objects users still get, by the way to one.
 HANDED_OUT = {
-    "rknnzero.BoardFacts.clock": "_board.facts.Clock",
-    "rknnzero.Recording.runs[]": "_formats.recording.RecordedRun",
-    "rknnzero.Session.memory_usage": "_session.session.MemoryUsage",
-    "rknnzero.Session.versions": "_runtime.context.Versions",
-    "rknnzero.compat.RKNNLite.rknn_runtime": "compat._runtime.Runtime",
-    "rknnzero.compat.RKNNLite.rknn_runtime.get_tensor_attr()": "compat._runtime.TensorAttr",
-    "rknnzero.deploy.Manifest.samples[]": "deploy._manifest.Sample",
-    "rknnzero.mock.MockRuntime.contexts[]": "mock._mock.ContextReport",
-    "rknnzero.mock.MockRuntime.descriptors[]": "mock._region.Place",
+    "rknnzero.BoardFacts.clock": "rknnzero.Clock",
+    "rknnzero.Recording.runs[]": "rknnzero.RecordedRun",
+    "rknnzero.Session.memory_usage": "rknnzero.MemoryUsage",
+    "rknnzero.Session.versions": "rknnzero.Versions",
+    "rknnzero.compat.RKNNLite.rknn_runtime": "rknnzero.compat.Runtime",
+    "rknnzero.compat.RKNNLite.rknn_runtime.get_tensor_attr()": "rknnzero.compat.TensorAttr",
+    "rknnzero.deploy.Manifest.samples[]": "rknnzero.deploy.Sample",
+    "rknnzero.mock.MockRuntime.contexts[]": "rknnzero.mock.ContextReport",
+    "rknnzero.mock.MockRuntime.descriptors[]": "rknnzero.mock.Place",
 }
 PROTOCOLS = ("__enter__", "__call__", "__getitem__", "__array__", "__buffer__")
 
@@ -45,12 +45,15 @@ def exports(module_name):
 @functools.cache
 def attributes(kind):
     """Those that its methods set."""
-    return re.findall(r"^ +self\.([a-z]\w*)(?::[^=\n]+)? = ", inspect.getsource(kind), re.MULTILINE)
+    # `inspect` looks for a class in its `__module__`, which is the public package and not its file.
+    items = [inspect.unwrap(item) for item in vars(kind).values() if inspect.isfunction(item)]
+    written = [item for item in items if Path(item.__code__.co_filename).is_file()]
+    return re.findall(r"^ +self\.([a-z]\w*)(?::[^=\n]+)? = ", "".join(map(inspect.getsource, written)), re.MULTILINE)
 
 
 def handed_out(way):
     module, _, name = HANDED_OUT[way].rpartition(".")
-    return getattr(importlib.import_module(f"rknnzero.{module}"), name)
+    return getattr(importlib.import_module(module), name)
 
 
 def members(kind):

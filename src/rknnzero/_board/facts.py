@@ -1,15 +1,14 @@
 """What this machine has, as facts for a diagnosis."""
 
-from __future__ import annotations
-
 import os
 import sys
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Optional, Union
 
 import rknnzero_sys
 
 from .._backend import automatic_backend, is_arm_linux
+from .._base.exports import publish
 from .librknnrt import library_version
 from .linux import LinuxKernel
 from .soc import core_count, is_known
@@ -34,25 +33,28 @@ class BoardFacts(NamedTuple):
     backend: str
     """What the environment and the machine make the default: "rknn" or "mock"."""
     container: bool
-    soc: str | None
-    cores: int | None
-    driver: str | None
+    soc: Optional[str]
+    cores: Optional[int]
+    driver: Optional[str]
     """"rknpu", or the mainline "rocket", which librknnrt cannot use."""
-    driver_version: str | None
-    device: str | None
+    driver_version: Optional[str]
+    device: Optional[str]
     """The NPU's node, if this user can open it."""
-    device_problem: str | None
+    device_problem: Optional[str]
     """Otherwise why not, as "cause: fix"."""
     heaps: dict[str, bool]
     """Each dma-heap, and whether this user can open it."""
-    iommu: bool | None
-    clock: Clock | None
-    library: str | None
-    library_version: str | None
-    library_problem: str | None
+    iommu: Optional[bool]
+    clock: Optional[Clock]
+    library: Optional[str]
+    library_version: Optional[str]
+    library_problem: Optional[str]
 
 
-def board_facts(root: str | os.PathLike[str] = "/") -> BoardFacts:
+publish("rknnzero", BoardFacts, Clock)  # users get these without asking the package for their names
+
+
+def board_facts(root: Union[str, os.PathLike[str]] = "/") -> BoardFacts:
     """Look at the machine, whatever it is. This opens devices and librknnrt, and runs nothing on the NPU.
 
     `/dev`, `/proc` and `/sys` are looked up under `root`. The library is the one that a session would load.
@@ -83,7 +85,7 @@ def board_facts(root: str | os.PathLike[str] = "/") -> BoardFacts:
     )
 
 
-def _clock(root: Path) -> Clock | None:
+def _clock(root: Path) -> Optional[Clock]:
     try:
         folder = min((root / "sys/class/devfreq").glob("*.npu"))
         steps = map(int, (folder / "available_frequencies").read_text().split())

@@ -1,13 +1,12 @@
 """What a runtime said and computed for one model, read from a file."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Optional, Union
 
 from .._base.arrays import Array
+from .._base.exports import publish
 from .._errors import AllocationError, ModelError
 from . import recording_file
 from .description import describe
@@ -34,7 +33,7 @@ class Recording:
         soc: The SoC there, or the model's platform if the kernel did not say.
     """
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: Union[str, os.PathLike[str]]) -> None:
         self.path = recording_file.checked_path(path)
         try:
             self._manifest, arrays = recording_file.read(self.path)
@@ -52,11 +51,11 @@ class Recording:
         self.soc: str = made_on["soc"]
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Recording:
+    def load(cls, path: Union[str, os.PathLike[str]]) -> "Recording":
         """Raises ModelError for a file that is missing, damaged or of a newer format."""
         return cls(path)
 
-    def check_model(self, model: Model, offset: int = 0, size: int | None = None) -> None:
+    def check_model(self, model: Model, offset: int = 0, size: Optional[int] = None) -> None:
         """Raise ModelError, with the difference, unless this is the very model that was recorded."""
         recorded, given = self._manifest["model"], identify(model, offset, size)
         if recorded["sha256"] != given["sha256"]:
@@ -67,6 +66,9 @@ class Recording:
 
     def __repr__(self) -> str:
         return f"<Recording of {len(self.runs)} runs on {self.soc} ({self.backend}, runtime {self.runtime})>"
+
+
+publish("rknnzero", RecordedRun, Recording)  # users get these without asking the package for their names
 
 
 def manifest_of(recording: Recording) -> dict[str, Any]:
@@ -81,7 +83,7 @@ def fingerprint(model: Model, offset: int, size: int) -> bytes:
     return digest.digest()
 
 
-def identify(model: Model, offset: int, size: int | None) -> dict[str, Any]:
+def identify(model: Model, offset: int, size: Optional[int]) -> dict[str, Any]:
     """A model's checksum, and enough of its description to say how another differs."""
     description = describe(model, offset, size)
     return {

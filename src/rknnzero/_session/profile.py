@@ -1,13 +1,12 @@
 """How long the last run took, and where the time went."""
 
-from __future__ import annotations
-
 import re
-from typing import NamedTuple
+from typing import NamedTuple, Optional
 
 from rknnzero_sys import constants as c
 from rknnzero_sys import ffi
 
+from .._base.exports import publish
 from .._errors import AllocationError, DeviceError, InputError, UnsupportedError
 from .._runtime.context import Context
 
@@ -58,12 +57,12 @@ class Layer(NamedTuple):
     time: float  # seconds
     input_shapes: Shapes
     output_shapes: Shapes
-    ddr_cycles: int | None
-    npu_cycles: int | None
-    total_cycles: int | None
+    ddr_cycles: Optional[int]
+    npu_cycles: Optional[int]
+    total_cycles: Optional[int]
     mac_usage: tuple[float, ...]  # percent: one figure, or one for each core
     workload: tuple[float, ...]  # percent, for each core
-    memory_kb: float | None  # read and written
+    memory_kb: Optional[float]  # read and written
 
     @property
     def on_cpu(self) -> bool:
@@ -75,11 +74,11 @@ class Profile(NamedTuple):
     """The runtime's table of layers. `layers` is empty if any row could not be read with certainty."""
 
     layers: tuple[Layer, ...]
-    total_time: float | None  # seconds, as the runtime adds them up
+    total_time: Optional[float]  # seconds, as the runtime adds them up
     text: str
 
     @classmethod
-    def parse(cls, text: str) -> Profile:
+    def parse(cls, text: str) -> "Profile":
         """Read the first table in a text of either format. Beyond the limits, only the text is kept."""
         if not isinstance(text, str):
             raise InputError(f"a profile is parsed from a str, not {type(text).__name__}")
@@ -102,6 +101,9 @@ class Profile(NamedTuple):
     def __repr__(self) -> str:
         on_cpu = sum(layer.on_cpu for layer in self.layers)
         return f"<Profile of {len(self.layers)} layers, {on_cpu} on the CPU, total_time={self.total_time}>"
+
+
+publish("rknnzero", Layer, Profile)  # users get these without asking the package for their names
 
 
 def run_time(context: Context) -> float:

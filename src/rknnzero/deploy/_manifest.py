@@ -1,11 +1,10 @@
 """The manifest. Reading one opens none of the files that it names, so a broken working copy can still roll back."""
 
-from __future__ import annotations
-
 import os
 import re
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from typing import Optional, Union
 
 from .. import InputError, UnsupportedError
 from ._toml import Table, read_toml
@@ -38,22 +37,22 @@ class Manifest:
     name: str
     files: tuple[str, ...]
     requirements: tuple[str, ...]
-    wheels: str | None
+    wheels: Optional[str]
     command: tuple[str, ...]
     check: tuple[str, ...]
     environment: dict[str, str]
     models: dict[str, dict[str, str]]
     samples: tuple[Sample, ...]
-    library: str | None
+    library: Optional[str]
     path: str
     python: str
     keep: int
     timeout: float
     service: bool
-    device_group: str | None
+    device_group: Optional[str]
 
 
-def read_manifest(path: str | os.PathLike[str]) -> Manifest:
+def read_manifest(path: Union[str, os.PathLike[str]]) -> Manifest:
     """Raises InputError with the key and the reason, or UnsupportedError for a manifest of a later version."""
     if not isinstance(path, (str, os.PathLike)):
         raise InputError(f"a manifest is given by its path, not by a {type(path).__name__}")
@@ -183,8 +182,8 @@ def _samples(top: Table, models: list[str]) -> tuple[Sample, ...]:
     return tuple(samples)
 
 
-def _group(top: Table) -> str | None:
-    group: str | None = top.text("device_group", None)
+def _group(top: Table) -> Optional[str]:
+    group: Optional[str] = top.text("device_group", None)
     if group is not None and not re.fullmatch(r"[a-z_][a-z0-9_-]{0,31}", group):
         raise top.mistake("device_group", "must be a Unix group's name: up to 32 of a-z, 0-9, _ and -")
     return group

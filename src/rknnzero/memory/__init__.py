@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from .._base.exports import lazy_exports
+from .._base.exports import lazy_exports, publish
 from ._allocator import Allocator, Stats
 from ._buffer import Buffer
 from ._heaps import DmaHeap, SharedMemory, default_source
@@ -49,27 +49,21 @@ __all__ = [
     "set_tracing",
 ]
 
+publish(__name__, *map(globals().get, __all__))
+
 if not TYPE_CHECKING:  # or a type checker would accept any name
     __getattr__, __dir__ = lazy_exports(
         globals(),
         {
-            "AlignedAllocator": "_adaptors",
-            "Arena": "_arenas",
-            "BufferPool": "_buffer_pool",
-            "CachingAllocator": "_caching",
-            "CallbackAllocator": "_adaptors",
-            "IkwzmDevice": "_physical",
-            "LimitAllocator": "_adaptors",
-            "NonPersistentAllocator": "_arena_interfaces",
-            "NonPersistentArena": "_arenas",
-            "PersistentAllocator": "_arena_interfaces",
-            "PersistentArena": "_arenas",
-            "PhysicalHeap": "_physical",
-            "Region": "_region",
-            "Udmabuf": "_udmabuf",
-            "create_allocator": "_registry",
-            "receive_buffer": "_sharing",
-            "register_allocator": "_registry",
-            "send_buffer": "_sharing",
+            "_adaptors": ["AlignedAllocator", "CallbackAllocator", "LimitAllocator"],
+            "_arena_interfaces": ["NonPersistentAllocator", "PersistentAllocator"],
+            "_arenas": ["Arena", "NonPersistentArena", "PersistentArena"],
+            "_buffer_pool": ["BufferPool"],
+            "_caching": ["CachingAllocator"],
+            "_physical": ["IkwzmDevice", "PhysicalHeap"],
+            "_region": ["Region"],
+            "_registry": ["create_allocator", "register_allocator"],
+            "_sharing": ["receive_buffer", "send_buffer"],
+            "_udmabuf": ["Udmabuf"],
         },
     )
