@@ -16,7 +16,7 @@ from ._base.checks import whole_number
 from ._base.guard import guarded
 from ._base.interrupts import uninterrupted
 from ._errors import DeviceError, Error, InputError, UnsupportedError
-from ._formats.model_file import Model
+from ._formats.model_file import PathOrBytes
 from ._runtime.context import share_context
 from ._session.engine import Engine
 from ._session.loading import Loaded, load
@@ -93,7 +93,7 @@ class FencedSession(Session):
     _engine: _FencedEngine
 
     @uninterrupted
-    def __init__(self, model: Model, **options: Any) -> None:
+    def __init__(self, model: PathOrBytes, **options: Any) -> None:
         settings = Options.of(options)
         if settings.external != "io" or settings.profile:
             raise InputError("a FencedSession takes neither external nor profile")
@@ -113,7 +113,7 @@ class FencedSession(Session):
         self._engine.check_open()
 
 
-def _check_all_on_npu(model: Model, options: Options) -> None:
+def _check_all_on_npu(model: PathOrBytes, options: Options) -> None:
     trial = Engine(load(model, options._replace(allocator=None, profile=True), check=check_options))
     with contextlib.closing(trial), trial.guard.lock:
         on_cpu = [f"output {slot.plan.name!r}" for slot in trial.outputs if slot.plan.cpu_may_touch]

@@ -178,7 +178,7 @@ def describe_sync(frame, mapping, flags):
     """Such as "bind: flush output"."""
     engine, role = frame.f_locals.get("self"), ""
     for side in ("input", "output"):
-        if any(slot.held and slot.held._open()[0] is mapping for slot in getattr(engine, f"{side}s", ())):
+        if any(slot.bound_slice and slot.bound_slice._open()[0] is mapping for slot in getattr(engine, f"{side}s", ())):
             role = side
     scratch = getattr(engine, "_scratch", None)
     role = "scratch" if scratch and scratch._open()[0] is mapping else role

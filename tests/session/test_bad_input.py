@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import rknnzero as rz
-from rknnzero._tensors.feeding import fit, layouts_to_try
+from rknnzero._tensors.feeding import layouts_to_try, logical_view
 from support import models, process
 
 IMAGE = "cpu_only_image_i8"
@@ -63,8 +63,8 @@ def test_layout_settles_a_shape_that_fits_both_ways():
         plan = session.inputs[0]._slot.plan
     plan = plan._replace(attr=plan.attr._replace(dims=(1, 3, 3, 3)))
     cube = np.arange(27).reshape(1, 3, 3, 3)
-    np.testing.assert_array_equal(fit(cube, plan, layouts_to_try(None)), cube)
-    np.testing.assert_array_equal(fit(cube, plan, layouts_to_try("nchw")), cube.transpose(0, 2, 3, 1))
+    np.testing.assert_array_equal(logical_view(cube, plan, layouts_to_try(None)), cube)
+    np.testing.assert_array_equal(logical_view(cube, plan, layouts_to_try("nchw")), cube.transpose(0, 2, 3, 1))
 
 
 def test_wrong_inputs_are_named_and_nothing_is_lost(backend):

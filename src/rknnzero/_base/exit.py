@@ -26,7 +26,7 @@ def close_at_exit(owner: _Closable) -> None:
 
 
 def check_not_exiting() -> None:
-    """The exiting thread itself may go on, in the program's own exit handlers."""
+    """Only the thread that runs the exit handlers may still load models, for the program's own handlers."""
     _watch_exit()
     if _exiting_thread not in (None, threading.get_ident()):
         raise StateError("the interpreter is exiting, so this thread can load nothing more. Join it before the end")

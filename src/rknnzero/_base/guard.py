@@ -103,10 +103,8 @@ def guarded(method: Method) -> Method:
         if guard.forked:
             guard.check_process()
         try:
-            if (
-                guard.pending and not guard.held_by_this_thread()
-            ):  # what was deferred while another thread held the lock comes first
-                guard.finish(guard.run_pending)
+            if guard.pending and not guard.held_by_this_thread():
+                guard.finish(guard.run_pending)  # what was deferred while another thread held the lock comes first
             with guard.lock:
                 return method(self, *args, **kwargs)
         finally:
@@ -121,8 +119,8 @@ def when_collected(owner: object, work: Callable[..., object], *args: Any) -> No
     _watch_forks()
     due: list[Callable[[], object]] = [functools.partial(work, *args)]
     late: list[LateInterrupt] = []
-    for _ in range(2):  # Ctrl-C can end one before its first line
-        finalizer: Any = weakref.finalize(owner, _finalize, due, late)  # older stubs take `atexit` for a slot
+    for _ in range(2):  # two finalizers, because Ctrl-C can end the first before it has done the work
+        finalizer: Any = weakref.finalize(owner, _finalize, due, late)  # Any: older stubs lack a settable `atexit`
         finalizer.atexit = False
 
 
@@ -204,7 +202,7 @@ def _after_fork_in_child() -> None:
     for guard in members(_guards):
         if guard.calls_runtime and not guard.lock.acquire(blocking=False):
             _forked_inside_runtime = True
-        guard.lock = threading.RLock()  # its holder did not come along
+        guard.lock = threading.RLock()  # the thread that held the old one does not exist in the child
         if not guard.survives_fork:
             guard.forked = True
             _never_run.extend(guard.pending)

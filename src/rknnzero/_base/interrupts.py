@@ -62,7 +62,7 @@ def uninterrupted(function: Function) -> Function:
 
 
 def end_hold() -> None:
-    """For a forked child, to which the thread that would end it did not come along."""
+    """Put the default handler back in a forked child, which lacks the thread that would have done so."""
     if isinstance(hold := _signal.getsignal(_signal.SIGINT), _Hold):
         hold.install(_signal.default_int_handler)
 

@@ -55,7 +55,7 @@ def _start(model: Any, size: int, extend: Any) -> bytes:
     if size:
         return bytes(ffi.buffer(pointer, min(size, count)))
     try:
-        with open_model(os.fsdecode(ffi.string(pointer)), extend.real_model_offset if extend else 0, count) as source:
-            return source.read(0, count)
+        with open_model(os.fsdecode(ffi.string(pointer)), extend.real_model_offset if extend else 0, count) as window:
+            return window.read(0, count)
     except ModelError:
         return b""  # the runtime has its own answer to a bad path

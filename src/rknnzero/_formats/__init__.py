@@ -1,1 +1,1 @@
-"""Model files, recordings and the records in them. Nothing here needs a runtime."""
+"""PathOrBytes files, recordings and the records in them. Nothing here needs a runtime."""

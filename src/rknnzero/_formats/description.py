@@ -6,7 +6,7 @@ import math
 from typing import Any, NamedTuple
 
 from .bounded_json import BrokenStringError, parse_json, parse_literal
-from .model_file import Model, Source, has_root_table, open_model, read_body_strings, read_container, search_body
+from .model_file import PathOrBytes, Window, has_root_table, open_model, read_body_strings, read_container, search_body
 
 MAX_CUSTOM_OPS = 4096
 MAX_DIMS = 16  # What the runtime's tensor attributes can hold.
@@ -50,24 +50,24 @@ class ModelDescription(NamedTuple):
     """The model's own length in bytes, whatever follows it."""
 
 
-def describe(model: Model, offset: int = 0, size: int | None = None) -> ModelDescription:
+def describe(model: PathOrBytes, offset: int = 0, size: int | None = None) -> ModelDescription:
     """Read the description of a model, given as a path or as bytes. Raises ModelError for anything else.
 
     Damage inside the compiled graph or the weights cannot be seen: the format has no checksum.
     """
-    with open_model(model, offset, size) as source:
-        container = read_container(source)
+    with open_model(model, offset, size) as window:
+        container = read_container(window)
         if has_root_table(container):
-            texts = read_body_strings(source, container, _SLOTS_FROM_FORMAT_6 if container.format >= 6 else _SLOTS)
+            texts = read_body_strings(window, container, _SLOTS_FROM_FORMAT_6 if container.format >= 6 else _SLOTS)
             if not texts.get(_FAMILY, b"").startswith(b"RKNPU") or not texts.get(_PLATFORM):
-                raise source.damaged("its body is zeroed or overwritten where it should name its NPU")
+                raise window.damaged("its body is zeroed or overwritten where it should name its NPU")
         else:
-            texts = {_DETAILS: search_body(source, container, b"{'attrs'")}
+            texts = {_DETAILS: search_body(window, container, b"{'attrs'")}
         try:
             block = parse_json(container.block.decode())
             if container.format < 6 and _checked(block["version"], str).startswith("2."):
-                raise source.damaged(f"its header says format {container.format}, which its toolkit does not write")
-            details = _parse_details(source, texts.get(_DETAILS, b"").decode())
+                raise window.damaged(f"its header says format {container.format}, which its toolkit does not write")
+            details = _parse_details(window, texts.get(_DETAILS, b"").decode())
             inputs = _tensors(block, "input", details, texts.get(_INPUT_TYPES))
             return ModelDescription(
                 format=container.format,
@@ -83,7 +83,7 @@ def describe(model: Model, offset: int = 0, size: int | None = None) -> ModelDes
             )
         except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
             why = f"{type(error).__name__}: {str(error)[:200]}"
-            raise source.damaged(f"its description cannot be read ({why})") from None
+            raise window.damaged(f"its description cannot be read ({why})") from None
 
 
 def _checked(value: Any, kind: type) -> Any:
@@ -111,7 +111,7 @@ def _custom_ops(text: bytes) -> tuple[str, ...]:
     return tuple(names)
 
 
-def _parse_details(source: Source, text: str) -> Any:
+def _parse_details(window: Window, text: str) -> Any:
     """The body's Python dict."""
     import json
 
@@ -120,7 +120,7 @@ def _parse_details(source: Source, text: str) -> Any:
     try:
         return parse_literal(text)
     except BrokenStringError:
-        raise source.damaged("a text in its body has been overwritten") from None
+        raise window.damaged("a text in its body has been overwritten") from None
     except json.JSONDecodeError:
         return {}  # Another toolkit may print values that are no literals. The runtime does not need them.
 

@@ -14,7 +14,7 @@ from typing import NamedTuple, Union
 
 from .._errors import AllocationError, ModelError
 
-Model = Union[str, "os.PathLike[str]", bytes, bytearray, memoryview]
+PathOrBytes = Union[str, "os.PathLike[str]", bytes, bytearray, memoryview]
 
 # Real descriptions are a few kB; a flat input of a million elements, with a mean for each, makes 6 MB.
 MAX_TEXT_BYTES = 32 << 20
@@ -38,8 +38,8 @@ _SIGNATURES = (
 )
 
 
-class Source(NamedTuple):
-    """A window on a file or on the caller's bytes."""
+class Window(NamedTuple):
+    """A range of a file, or of the caller's bytes."""
 
     label: str
     size: int
@@ -61,22 +61,22 @@ class Container(NamedTuple):
 
 
 @contextmanager
-def open_model(model: Model, offset: int, size: int | None) -> Iterator[Source]:
+def open_model(model: PathOrBytes, offset: int, size: int | None) -> Iterator[Window]:
     with _open_file(model) if isinstance(model, (str, os.PathLike)) else _open_bytes(model) as whole:
         try:
-            yield _window(whole, offset, size)
+            yield _narrowed(whole, offset, size)
         except MemoryError:
             raise AllocationError(f"{whole.label} cannot be read, because memory ran out. Free some.") from None
 
 
-def read_chunks(model: Model, offset: int, size: int) -> Iterator[bytes]:
-    with open_model(model, offset, size) as source:
+def read_chunks(model: PathOrBytes, offset: int, size: int) -> Iterator[bytes]:
+    with open_model(model, offset, size) as window:
         for done in range(0, size, _CHUNK):
-            yield source.read(done, min(_CHUNK, size - done))
+            yield window.read(done, min(_CHUNK, size - done))
 
 
 @contextmanager
-def _open_bytes(model: bytes | bytearray | memoryview) -> Iterator[Source]:
+def _open_bytes(model: bytes | bytearray | memoryview) -> Iterator[Window]:
     try:
         view = memoryview(model).cast("B") if memoryview(model).nbytes else memoryview(b"")
     except (TypeError, ValueError):
@@ -84,11 +84,11 @@ def _open_bytes(model: bytes | bytearray | memoryview) -> Iterator[Source]:
             f"A model is a path or contiguous bytes, and this {type(model).__name__} is neither."
         ) from None
     with view:  # Released at once, so that a kept traceback does not pin the caller's buffer.
-        yield Source("The model", len(view), lambda at, count: bytes(view[at : at + count]))
+        yield Window("The model", len(view), lambda at, count: bytes(view[at : at + count]))
 
 
 @contextmanager
-def _open_file(path: str | os.PathLike[str]) -> Iterator[Source]:
+def _open_file(path: str | os.PathLike[str]) -> Iterator[Window]:
     label = f"The model {os.fsdecode(path)!r}"
     try:
         fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # A FIFO must not block us.
@@ -108,14 +108,14 @@ def _open_file(path: str | os.PathLike[str]) -> Iterator[Source]:
                 raise ModelError(f"{label} was truncated while being read. Load it again when it is complete.")
             return data
 
-        yield Source(label, status.st_size, read)
+        yield Window(label, status.st_size, read)
     except OSError as error:
         raise ModelError(f"{label} is unreadable: {error}. Check the disk.") from None
     finally:
         os.close(fd)
 
 
-def _window(whole: Source, offset: int, size: int | None) -> Source:
+def _narrowed(whole: Window, offset: int, size: int | None) -> Window:
     if not hasattr(offset, "__index__") or not (size is None or hasattr(size, "__index__")):
         raise ModelError(f"A model's offset and size are integers, not {offset!r} and {size!r}.")
     start = int(offset)
@@ -123,33 +123,33 @@ def _window(whole: Source, offset: int, size: int | None) -> Source:
     if start < 0 or length < 0 or start + length > whole.size:
         raise whole.error(f"{whole.size} bytes long, so it has no part at offset {offset} with size {size}.")
     label = f"{whole.label} at offset {start}" if start else whole.label
-    return Source(label, length, lambda at, count: whole.read(start + at, count))
+    return Window(label, length, lambda at, count: whole.read(start + at, count))
 
 
-def read_container(source: Source) -> Container:
-    head = source.read(0, min(source.size, _PEEK))
+def read_container(window: Window) -> Container:
+    head = window.read(0, min(window.size, _PEEK))
     if not head or not b"RKNN\0\0\0\0".startswith(head[:8]):
-        raise source.error(_identify(head))
+        raise window.error(_identify(head))
     if len(head) < 24:
-        raise _cut_short(source, 24)
+        raise _cut_short(window, 24)
     file_format, body_size = struct.unpack_from("<QQ", head, 8)
     if not 0 < file_format <= 0xFFFF or not body_size:
-        raise _cut_short(source, 0)
+        raise _cut_short(window, 0)
     body_start = 24 if file_format & 0xFF <= 1 else 64
     block_start = body_start + body_size + 8
-    if block_start > source.size:
-        raise _cut_short(source, block_start)
-    (block_size,) = struct.unpack("<Q", source.read(block_start - 8, 8))
+    if block_start > window.size:
+        raise _cut_short(window, block_start)
+    (block_size,) = struct.unpack("<Q", window.read(block_start - 8, 8))
     size = block_start + block_size
-    if block_size > MAX_TEXT_BYTES and size <= source.size:
-        raise source.damaged(f"its description claims {block_size} bytes, over the limit of {MAX_TEXT_BYTES}")
+    if block_size > MAX_TEXT_BYTES and size <= window.size:
+        raise window.damaged(f"its description claims {block_size} bytes, over the limit of {MAX_TEXT_BYTES}")
     if not 0 < block_size <= MAX_TEXT_BYTES:
-        raise _cut_short(source, 0)
-    if size > source.size:
-        raise _cut_short(source, size)
-    block = source.read(block_start, block_size)
+        raise _cut_short(window, 0)
+    if size > window.size:
+        raise _cut_short(window, size)
+    block = window.read(block_start, block_size)
     if not block.lstrip().startswith(b"{"):
-        raise _cut_short(source, 0)
+        raise _cut_short(window, 0)
     return Container(file_format, body_start, body_size, block, size)
 
 
@@ -169,33 +169,33 @@ def _identify(head: bytes) -> str:
     return f"not a .rknn file: it starts with {head[:8]!r}. Export one with rknn-toolkit2."
 
 
-def _cut_short(source: Source, needed: int) -> ModelError:
+def _cut_short(window: Window, needed: int) -> ModelError:
     """Why the lengths do not lead to the JSON block. `needed` is 0 when they make no sense at all."""
-    count = min(source.size, _PEEK)
-    tail = source.read(source.size - count, count)
+    count = min(window.size, _PEEK)
+    tail = window.read(window.size - count, count)
     if b'"target_platform"' in tail and tail.rstrip().endswith(b"}"):
-        return source.error(
+        return window.error(
             "damaged: its end is intact but its lengths do not fit, as after a text-mode transfer. "
             "Copy it again in binary mode (for Git, put `*.rknn binary` in .gitattributes)."
         )
     if needed:
-        return source.error(f"truncated: it has {source.size} bytes and needs at least {needed}. {COPY_AGAIN}")
-    return source.damaged("its description is zeroed or not where its header says")
+        return window.error(f"truncated: it has {window.size} bytes and needs at least {needed}. {COPY_AGAIN}")
+    return window.damaged("its description is zeroed or not where its header says")
 
 
-def read_body_strings(source: Source, container: Container, slots: Iterable[int]) -> dict[int, bytes]:
+def read_body_strings(window: Window, container: Container, slots: Iterable[int]) -> dict[int, bytes]:
     """The strings in these slots of the body's root table. Absent ones are left out."""
 
     def read(at: int, count: int) -> bytes:
         if at < 0 or at + count > container.body_size:
-            raise source.damaged("its body points outside itself")
-        return source.read(container.body_start + at, count)
+            raise window.damaged("its body points outside itself")
+        return window.read(container.body_start + at, count)
 
     def number(at: int, size: int, signed: bool = False) -> int:
         return int.from_bytes(read(at, size), "little", signed=signed)
 
     if read(4, 4) != b"RKNN":
-        raise source.damaged("its body is zeroed" if read(0, 8) == bytes(8) else "its body has been overwritten")
+        raise window.damaged("its body is zeroed" if read(0, 8) == bytes(8) else "its body has been overwritten")
     table = number(0, 4)
     fields = table - number(table, 4, signed=True)
     fields_size = number(fields, 2)
@@ -209,10 +209,10 @@ def read_body_strings(source: Source, container: Container, slots: Iterable[int]
         length = number(start, 4)
         total += length
         if total > MAX_TEXT_BYTES:
-            raise source.damaged(f"the texts in its body claim {total} bytes, over the limit of {MAX_TEXT_BYTES}")
+            raise window.damaged(f"the texts in its body claim {total} bytes, over the limit of {MAX_TEXT_BYTES}")
         text = read(start + 4, length + 1)
         if text.find(b"\0") != length:
-            raise source.damaged("a text in its body is zeroed or overwritten")
+            raise window.damaged("a text in its body is zeroed or overwritten")
         strings[slot] = text[:-1]
     return strings
 
@@ -221,10 +221,10 @@ def has_root_table(container: Container) -> bool:
     return container.format < _FLAT_FORMATS
 
 
-def search_body(source: Source, container: Container, start: bytes) -> bytes:
+def search_body(window: Window, container: Container, start: bytes) -> bytes:
     """The text that begins with `start` near the front of a body with no root table; empty if there is none."""
-    front = source.read(container.body_start, min(container.body_size, _SEARCH_BYTES))
+    front = window.read(container.body_start, min(container.body_size, _SEARCH_BYTES))
     if not front.strip(b"\0"):
-        raise source.damaged("its body is zeroed")
+        raise window.damaged("its body is zeroed")
     at = front.find(start)
     return front[at:].partition(b"\0")[0] if at >= 0 else b""

@@ -10,7 +10,7 @@ from .._base.exports import publish
 from .._errors import AllocationError, ModelError
 from . import recording_file
 from .description import describe
-from .model_file import Model, read_chunks
+from .model_file import PathOrBytes, read_chunks
 
 
 class RecordedRun(NamedTuple):
@@ -55,7 +55,7 @@ class Recording:
         """Raises ModelError for a file that is missing, damaged or of a newer format."""
         return cls(path)
 
-    def check_model(self, model: Model, offset: int = 0, size: Optional[int] = None) -> None:
+    def check_model(self, model: PathOrBytes, offset: int = 0, size: Optional[int] = None) -> None:
         """Raise ModelError, with the difference, unless this is the very model that was recorded."""
         recorded, given = self._manifest["model"], identify(model, offset, size)
         if recorded["sha256"] != given["sha256"]:
@@ -75,7 +75,7 @@ def manifest_of(recording: Recording) -> dict[str, Any]:
     return recording._manifest  # noqa: SLF001
 
 
-def fingerprint(model: Model, offset: int, size: int) -> bytes:
+def fingerprint(model: PathOrBytes, offset: int, size: int) -> bytes:
     """Names a model by its content, so that it is known again as bytes or inside another file."""
     digest = hashlib.sha256()
     for chunk in read_chunks(model, offset, size):
@@ -83,7 +83,7 @@ def fingerprint(model: Model, offset: int, size: int) -> bytes:
     return digest.digest()
 
 
-def identify(model: Model, offset: int, size: Optional[int]) -> dict[str, Any]:
+def identify(model: PathOrBytes, offset: int, size: Optional[int]) -> dict[str, Any]:
     """A model's checksum, and enough of its description to say how another differs."""
     description = describe(model, offset, size)
     return {

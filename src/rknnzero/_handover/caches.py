@@ -42,8 +42,8 @@ def is_safe_for_tensors(buffer: Buffer, kernel: Kernel) -> bool:
 class Caches:
     def __init__(self, kernel: Kernel, runtime_version: tuple[int, int, int]) -> None:
         self.kernel = kernel
-        # These were seen to sync zero-copy tensors in foreign dma-bufs, by partial syncs only. The manuals of later
-        # ones leave that to the caller.
+        # Runtime 1.5.2 was seen to sync zero-copy tensors in our dma-bufs, where the kernel has partial syncs.
+        # The manuals of later runtimes leave that to the caller.
         self._runtime_syncs_fds = runtime_version <= LAST_OBSERVED_VERSION
 
     def runtime_can_sync(self, mapping: Mapping) -> bool:

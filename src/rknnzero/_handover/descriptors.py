@@ -19,7 +19,7 @@ _MOST_IDLE = 256
 
 
 class Descriptor:
-    """It holds its mapping: the runtime would take a new buffer at the same address for this one."""
+    """Keeps its memory mapped: the runtime would mistake a new buffer at the same address for this one."""
 
     __slots__ = ("mapping", "pointer", "root", "size", "users")
 
@@ -69,7 +69,7 @@ class Descriptors:
         return descriptor
 
     def release(self, descriptor: Descriptor, *, refused: bool = False) -> None:
-        """It stays cached until the last buffer over its mapping closes, unless the runtime refused it."""
+        """The descriptor stays cached until the last buffer over its mapping closes, unless the runtime refused it."""
         descriptor.users -= 1
         if refused and not descriptor.users:
             self._destroy(next(key for key, known in self._known.items() if known is descriptor))
@@ -104,7 +104,7 @@ def lasting_descriptor(context: Context, buffer: Buffer) -> Any:
     """An `rknn_tensor_mem` that is destroyed with the context, which holds the buffer until then."""
     descriptor = Descriptor(context.runtime, context.handle, buffer, buffer.size)
     context.needs += [descriptor, buffer]
-    context.last_rites.append(functools.partial(context.runtime.rknn_destroy_mem, context.handle, descriptor.pointer))
+    context.cleanups.append(functools.partial(context.runtime.rknn_destroy_mem, context.handle, descriptor.pointer))
     return descriptor.pointer
 
 

@@ -46,7 +46,7 @@ class MatmulEngine:
         allocator = RuntimeMemory(backend=backend) if allocator is None else allocator
         self._backend, self._plan = backend, plan
         self._caches = Caches(backend.kernel, plan.version)
-        self._seen_version = plan.version <= LAST_OBSERVED_VERSION
+        self._is_observed_runtime = plan.version <= LAST_OBSERVED_VERSION
         self._bound: dict[Context, Job] = {}
         self._has_b = False
         # One zeroed struct suits every version, as long as the quantisation types stay 0 before 2.0.0b0.
@@ -91,7 +91,7 @@ class MatmulEngine:
             step()
         if scales:
             self.set_scales("B", scales)
-        for job in self.jobs.values():  # now, so that no call imports or repacks anything
+        for job in self.jobs.values():  # bound now, so that no product has to import or repack anything
             self._bind(job)
         self._has_b = True
 
@@ -102,7 +102,9 @@ class MatmulEngine:
             step()
         if self._bound.get(job.context) is not job:
             self._bind(job)
-        elif not self._seen_version:  # the manuals of later ones want a bind after every change
+        elif (
+            not self._is_observed_runtime
+        ):  # the manuals of runtimes after 1.5.2 want a new bind whenever A has changed
             job.context.call("rknn_matmul_set_io_mem", *job.binds["A"], doing="for A")
         job.context.call("rknn_matmul_run")
         for step in job.after:
@@ -143,10 +145,9 @@ class MatmulEngine:
             step()
         # Invalidating may drop what the CPU wrote: a C that the runtime rearranged, or the rest of a whole dma-buf.
         only_npu_wrote = self._plan.native and c_range.mapping.syncs_ranges(self._backend.kernel)
+        flushed = [] if only_npu_wrote else [c_range]
         before = [] if self._runtime_syncs(a) else self._caches.steps([a_range])
-        after = (
-            [] if self._runtime_syncs(result) else self._caches.steps([] if only_npu_wrote else [c_range], [c_range])
-        )
+        after = [] if self._runtime_syncs(result) else self._caches.steps(flushed, [c_range])
         memory = {"A": lasting_descriptor(context, a), "B": b_memory, "C": lasting_descriptor(context, result)}
         binds = {name: (pointer, ffi.addressof(attrs, name)) for name, pointer in memory.items()}
         a_view, c_view = _view(a, attrs.A, self._plan.types.a), _view(result, attrs.C, self._plan.types.c)
@@ -160,8 +161,8 @@ class MatmulEngine:
         return buffer
 
     def _runtime_syncs(self, buffer: Buffer) -> bool:
-        """A at each run, a native B at its bind, and C after each run."""
-        return self._seen_version and self._caches.runtime_can_sync(mapping_of(buffer))
+        """Runtime 1.5.2 was seen to flush A at each run and a native B when it is bound, and to invalidate C."""
+        return self._is_observed_runtime and self._caches.runtime_can_sync(mapping_of(buffer))
 
     def _bind(self, job: Job) -> None:
         self._bound.pop(job.context, None)
@@ -182,7 +183,7 @@ def _view(buffer: Buffer, attr: Any, element: str) -> Array:
 
 
 def _check_attrs(plan: MatmulPlan, m: int, attrs: Any) -> None:
-    """Tiles come from the runtime, so a layout other than the documented one must not pass for it."""
+    """The sizes of tiles are taken from the runtime's answer, so refuse one that is not in the documented layout."""
     k, n = plan.padded_k, plan.padded_n
     for name, element, rows, columns in zip("ABC", plan.types, (m, k, m), (k, n, n)):
         attr = getattr(attrs, name)

@@ -75,7 +75,7 @@ def store_a(a: Array, target: Array, plan: MatmulPlan) -> None:
         target[:count, : plan.k] = a
 
 
-def load_c(source: Array, target: Array, plan: MatmulPlan) -> None:
+def load_c(stored: Array, target: Array, plan: MatmulPlan) -> None:
     count = len(target)
-    rows = source[:, :count].swapaxes(0, 1).reshape(count, -1) if plan.native else source[:count]
+    rows = stored[:, :count].swapaxes(0, 1).reshape(count, -1) if plan.native else stored[:count]
     target[...] = rows[:, : plan.n]

@@ -64,7 +64,7 @@ class MatmulPlan(NamedTuple):
     rows: tuple[int, ...]
     native: bool  # the layout of A and C
     packer: str  # who puts B in the native layout: "library", "function" or the runtime at each "bind"
-    version: tuple[int, int, int]  # at least
+    version: tuple[int, int, int]  # the least that the runtime can be
 
 
 def plan_matmul(backend: Backend, types: Types, shape: tuple[int, ...], rows: Any, *, native: bool) -> MatmulPlan:
@@ -83,8 +83,8 @@ def plan_matmul(backend: Backend, types: Types, shape: tuple[int, ...], rows: An
         )
     small_tiles = family(backend.kernel.soc() or "") in ("rk3566", "rk3562") and version >= (1, 6, 0)
     n_multiple = 64 if types.b == "int4" else 16 if small_tiles else 32
-    # The repack function of 2.0.0b0 has another signature under the same name, so it is never called. Sources
-    # disagree on the order of a native int4, and a long B is packed in pieces: those are left to the runtime.
+    # The repack function of 2.0.0b0 has another signature under the same name, so it is never called. The
+    # vendor's texts disagree on the order of a native int4, and a long B is packed in pieces: the runtime does those.
     packer = "function" if version >= (2, 1, 0) else "library" if types.a == types.b != "int4" and k <= 4096 else "bind"
     return MatmulPlan(types, k, n, round_up(k, 32), round_up(n, n_multiple), _sizes(rows), native, packer, version)
 
@@ -98,7 +98,7 @@ def choose_types(backend: Backend, given: np.dtype[Any], a_dtype: Any, b_dtype: 
     listed = _TYPES.get(family(soc or ""), _EVERYWHERE)
     for types in listed:
         if (types.a, types.b) == (a, b) and result in (None, types.c):
-            if types not in _EVERYWHERE:  # those two are older than their names
+            if types not in _EVERYWHERE:  # runtimes took these two before the SDK had constants for them
                 require(backend.runtime, types.constant, str(types))
             return types
     wanted = Types(a, b, result or "any type")
@@ -149,7 +149,7 @@ def b_quant_type(plan: MatmulPlan, scales: Scales | None) -> int:
         return int(getattr(c, name))
     if asymmetric:
         raise UnsupportedError("b_zero_point needs librknnrt 2.1.0 or later. Update it, or quantise B symmetrically")
-    return int(per_channel)  # 2.1.0 renumbered these
+    return int(per_channel)  # before 2.1.0 the only types were per layer (0) and per channel (1)
 
 
 def _numbers(option: str, value: Any, shapes: list[tuple[int, ...]], kinds: str) -> np.ndarray[Any, Any]:

@@ -23,7 +23,7 @@ _running: weakref.WeakSet[Dispatcher] = weakref.WeakSet()
 
 
 class Request:
-    """It first takes a place (`place`), then gets its work (`dispatch`), so that a refused one costs no copy."""
+    """It takes a place before it gets its work, so that a request that is refused costs no copy of its arrays."""
 
     __slots__ = ("future", "work")
 
@@ -205,7 +205,7 @@ class Dispatcher:
         except BaseException as error:
             self._finish(worker, request)
             future.set_exception(error)
-            del future, request  # the traceback holds this frame
+            del future, request  # the error's traceback holds this frame, and would make a cycle with them
         else:
             self._finish(worker, request)
             future.set_result(result)

@@ -20,7 +20,7 @@ from .._base.guard import when_collected
 from .._base.interrupts import uninterrupted
 from .._board.soc import core_count
 from .._errors import InputError, QueueFullError, StateError
-from .._formats.model_file import Model
+from .._formats.model_file import PathOrBytes
 from .._named import Named
 from .._runtime.cores import Cores, core_numbers
 from .._session.engine import Engine
@@ -53,7 +53,7 @@ class Pool:
     @uninterrupted
     def __init__(
         self,
-        model: Model,
+        model: PathOrBytes,
         *,
         workers: int | None = None,
         queue_size: int | None = None,
@@ -107,7 +107,7 @@ class Pool:
 
     def map(self, *inputs: Iterable[Any], layout: str | None = None) -> Iterator[Outputs]:
         """Results in order. Give one iterable per input, or one of dicts; they are read only as fast as they run."""
-        if not inputs or not all(np.iterable(source) for source in inputs):
+        if not inputs or not all(np.iterable(each) for each in inputs):
             raise InputError("map takes an iterable of arrays for each input")
         return self._map(_in_step(inputs), layout)
 
@@ -177,7 +177,7 @@ class Pool:
                     yield pending.popleft().result()
                 try:
                     arrays = next(requests, None)
-                except Exception:  # the frames that were read before the source failed still get their results
+                except Exception:  # the frames that were read before the iterable failed still get their results
                     yield from _results(pending)
                     raise
                 if arrays is None:
@@ -194,7 +194,7 @@ class Pool:
         )
 
 
-def _open_engines(model: Model, options: Options, count: int | None, cores: Cores) -> list[Engine]:
+def _open_engines(model: PathOrBytes, options: Options, count: int | None, cores: Cores) -> list[Engine]:
     def check(loaded: Loaded) -> None:
         _cores_to_use(cores, core_count(loaded.soc))
         check_options(loaded)
@@ -202,12 +202,13 @@ def _open_engines(model: Model, options: Options, count: int | None, cores: Core
     contexts = [first := load(model, options, check=check)]
     engines = []
     try:
-        # A batch spreads itself over the cores. Its duplicates crash, and dynamic models have none.
+        # A batch model spreads its samples over the cores by itself, so its workers are not pinned.
         batch = first.description.batch_size > 1
         available = core_count(first.soc)
         places = _cores_to_use("auto" if batch and cores is None else cores, available)
         count = count or _WORKERS_PER_CORE * (1 if batch else available if places == [None] else len(places))
         while len(contexts) < count:  # before any bind, which a duplicate would inherit
+            # Duplicating a batch model crashes the runtime, and a dynamic model cannot be duplicated.
             contexts.append(load(model, options) if batch or first.description.dynamic else first.duplicate())
         for loaded, core in zip(contexts, itertools.cycle(places)):
             pinned = loaded._replace(options=loaded.options._replace(cores=core))
@@ -261,7 +262,7 @@ def _call(function: Callable[..., Any], args: tuple[Any, ...], worker: Worker) -
     engine.reset()  # nothing of the last request may show
     try:
         result = function(session, *args)
-        return _detached(result, [slot.own.view() for slot in engine.inputs + engine.outputs if slot.own])
+        return _detached(result, [slot.own_buffer.view() for slot in engine.inputs + engine.outputs if slot.own_buffer])
     finally:
         for tensor in (*session.inputs, *session.outputs):
             tensor.unbind()

@@ -10,17 +10,14 @@ from .._errors import AllocationError, DeviceError, Error, ModelError, Unsupport
 
 _SEE_STDERR = "The runtime's own message, if it has one, is on stderr"
 _DRIVER = "Look for rknpu errors in dmesg"
+_CLOSE_SOME = "All processes share the NPU's 4 GiB of address space: close sessions that are no longer needed"
 _RECOMPILE = "Compile the model for this SoC with a toolkit no newer than the runtime, or update librknnrt"
 
 _FAILURES: dict[int, tuple[type[Error], str, str]] = {
     c.RKNN_ERR_FAIL: (DeviceError, "it failed", f"{_SEE_STDERR}. {_DRIVER}"),
     c.RKNN_ERR_TIMEOUT: (DeviceError, "the NPU timed out", _DRIVER),
     c.RKNN_ERR_DEVICE_UNAVAILABLE: (DeviceError, "the NPU is unavailable", _DRIVER),
-    c.RKNN_ERR_MALLOC_FAIL: (
-        AllocationError,
-        "memory ran out",
-        "All processes share the NPU's 4 GiB of address space: close sessions that are no longer needed",
-    ),
+    c.RKNN_ERR_MALLOC_FAIL: (AllocationError, "memory ran out", _CLOSE_SOME),
     c.RKNN_ERR_PARAM_INVALID: (DeviceError, "it refused an argument", _SEE_STDERR),
     c.RKNN_ERR_MODEL_INVALID: (ModelError, "it refused the model", _RECOMPILE),
     c.RKNN_ERR_CTX_INVALID: (DeviceError, "the context is invalid", "Load the model again"),

@@ -17,7 +17,7 @@ from .._errors import ModelError
 from .._formats.attr import Attr
 from .calls import call
 
-# Workarounds that rest on what a runtime was seen to do, and not on its manual, stop at this version.
+# Some workarounds rest on what this runtime was seen to do, and not on a manual. Later runtimes do not get them.
 LAST_OBSERVED_VERSION = (1, 5, 2)
 
 # Nothing promises that making and destroying contexts is thread-safe. No other lock is taken under this one.
@@ -51,9 +51,9 @@ class Context(ContextOwner):
         self.runtime = backend.runtime
         self.handle = handle
         self.guard = Guard(calls_runtime=True)
-        self.last_rites: list[Callable[[], object]] = []  # run just before it is destroyed
-        self.needs = list(needs)  # let go of just after
-        end = functools.partial(_destroy, backend, destroy, handle, self.last_rites, self.needs)
+        self.cleanups: list[Callable[[], object]] = []  # called just before the context is destroyed
+        self.needs = list(needs)  # kept alive until it has been destroyed
+        end = functools.partial(_destroy, backend, destroy, handle, self.cleanups, self.needs)
         self._life: _Life | None = _Life()
         when_collected(self._life, self.guard.defer, end)
 
@@ -88,8 +88,8 @@ class Context(ContextOwner):
 
     def duplicate(self) -> Context:
         """A context that shares the weights. It inherits binding state, so make it before any bind."""
-        source = ffi.new("rknn_context *", self.handle)
-        make = functools.partial(call, self.runtime, "rknn_dup_context", source)
+        original = ffi.new("rknn_context *", self.handle)
+        make = functools.partial(call, self.runtime, "rknn_dup_context", original)
         return Context.create(self.backend, make, needs=(self.share(),))
 
     def call(self, function: str, *args: object, doing: str = "") -> None:
@@ -140,11 +140,11 @@ def text(characters: Any) -> str:
 
 
 def _destroy(
-    backend: Backend, function: str, handle: int, last_rites: list[Callable[[], object]], needs: list[object]
+    backend: Backend, function: str, handle: int, cleanups: list[Callable[[], object]], needs: list[object]
 ) -> None:
     try:
-        while last_rites:
-            last_rites.pop()()
+        while cleanups:
+            cleanups.pop()()
     finally:
         with _lifecycle.lock:
             getattr(backend.runtime, function)(handle)

@@ -42,7 +42,7 @@ _UNSHARED = contextlib.nullcontext()
 class Engine:
     """Everything but `close` and the `guarded` methods is called under `guard.lock`, after `check_open`."""
 
-    takes_shortcuts = True  # whether `run` may write an input without asking `check_open`
+    takes_shortcuts = True  # whether `Session.run` may write an input without calling `check_open` first
 
     def __init__(self, loaded: Loaded, *, shares_scratch: bool = True) -> None:
         context = loaded.context
@@ -134,33 +134,33 @@ class Engine:
     def make_readable(self) -> None:
         while self.late_steps:
             self.late_steps[0]()
-            del self.late_steps[0]  # only now: one that failed is still due
+            del self.late_steps[0]  # after the call, so that a step that fails is tried again
 
     def expose(self, slot: Slot) -> None:
         """The user has the slot's buffer, so from now on another device may use it."""
-        if not slot.shared:
-            if slot.own is not None:  # what the CPU left dirty must not land on that device's frame, or be missed by it
-                for step in self._caches.steps([Range.of(slot.own, slot.own.size)]):
+        if not slot.exposed:
+            if slot.own_buffer is not None:  # that device must see what the CPU wrote, and not be overwritten by it
+                for step in self._caches.steps([Range.of(slot.own_buffer, slot.own_buffer.size)]):
                     step()
-            slot.shared, self._ready = True, False
+            slot.exposed, self._ready = True, False
 
     def note_cpu_write(self, slot: Slot) -> None:
         if not slot.cpu_wrote:
             slot.cpu_wrote, self._ready = True, self._ready and self.options.flush_inputs
 
     @uninterrupted
-    def bind(self, slot: Slot, buffer: Buffer, agreement: Step | None = None) -> None:
+    def bind(self, slot: Slot, buffer: Buffer, recheck: Step | None = None) -> None:
         loaded = self.check_open()
-        held = buffer.slice(0, min(buffer.size, slot.capacity))
-        if buffer is not slot.own:
-            check_memory(held, slot, loaded)
-            check_apart(held, slot, self.inputs, self.outputs, self._scratch)
+        part = buffer.slice(0, min(buffer.size, slot.bind_size))
+        if buffer is not slot.own_buffer:
+            check_memory(part, slot, loaded)
+            check_apart(part, slot, self.inputs, self.outputs, self._scratch)
         if not slot.is_input:  # lines left dirty by the buffer's last user must not land on the NPU's result
-            for step in self._caches.steps([Range.of(held, held.size)]):
+            for step in self._caches.steps([Range.of(part, part.size)]):
                 step()
-        self._attach(slot, held)
-        slot.show(buffer, held)
-        slot.agreement = agreement
+        self._attach(slot, part)
+        slot.show(buffer, part)
+        slot.recheck = recheck
         slot.cpu_wrote = slot.cpu_wrote and not slot.is_foreign
         if not slot.is_input:
             self.has_results = False
@@ -200,21 +200,23 @@ class Engine:
         expect_results(slot.plan for slot in self.outputs)
         if self.description.dynamic:
             self._switch = ShapeSwitch(context, plans.inputs)
-        if options.external != "io":  # first, because setting it undoes binds
+        if options.external != "io":  # before the tensors, because setting the scratch undoes their binds
             self._place_scratch(loaded, shares_scratch)
         allocator_serves = options.allocator is not None
         for slot in self.inputs + self.outputs:
             size, holder = own_size(slot.plans), f"tensor {slot.plan.name!r}"
             if allocator_serves:
-                slot.own = loaded.borrow(size, holder)
-                if not is_safe_for_tensors(slot.own, context.backend.kernel):
-                    slot.own, allocator_serves = None, False
-            slot.own = slot.own or loaded.borrow(size, holder, from_runtime=True)
-            slot.own.view()[:] = 0
+                slot.own_buffer = loaded.borrow(size, holder)
+                if not is_safe_for_tensors(slot.own_buffer, context.backend.kernel):
+                    slot.own_buffer, allocator_serves = None, False
+            slot.own_buffer = slot.own_buffer or loaded.borrow(size, holder, from_runtime=True)
+            slot.own_buffer.view()[:] = 0
             slot.use_shape(0)
-            slot.show(slot.own, slot.own.slice(0, slot.capacity))
-        for step in self._caches.steps(Range.of(slot.own, slot.own.size) for slot in self.outputs if slot.own):
-            step()  # no dirty line may land on a result
+            slot.show(slot.own_buffer, slot.own_buffer.slice(0, slot.bind_size))
+        for step in self._caches.steps(
+            Range.of(slot.own_buffer, slot.own_buffer.size) for slot in self.outputs if slot.own_buffer
+        ):
+            step()  # flush the zeros, which the cache could otherwise write back over a result
         if self._switch and len(plans.outputs[0]) > 1:
             self._anchor_imports()
         self._prepare()
@@ -239,19 +241,19 @@ class Engine:
             context.call("rknn_set_internal_mem", self._descriptors.acquire(self._scratch, size).pointer)
 
     @uninterrupted
-    def _attach(self, slot: Slot, held: Buffer) -> None:
+    def _attach(self, slot: Slot, part: Buffer) -> None:
         """Tell the runtime. If it refuses, the slot keeps its buffer, and is bound to it again before the next run."""
         loaded = self.check_open()
         self._ready = False
         self._select_shape()
         # Batch models ignore a descriptor's offset, and would use the start of the dma-buf.
-        misplaced = self.description.batch_size > 1 and held.offset != 0 and held.fd is not None
+        misplaced = self.description.batch_size > 1 and part.offset != 0 and part.fd is not None
         staged = misplaced or slot.plan.native_stage is not None
         if staged:
-            slot.stage = slot.stage or loaded.borrow(slot.capacity, from_runtime=True)
-            held = slot.stage.slice(0, slot.capacity)
+            slot.staging_buffer = slot.staging_buffer or loaded.borrow(slot.bind_size, from_runtime=True)
+            part = slot.staging_buffer.slice(0, slot.bind_size)
         self._detach(slot)
-        slot.descriptor, slot.staged = self._set_io_mem(slot, held), staged
+        slot.descriptor, slot.staged = self._set_io_mem(slot, part), staged
 
     def _detach(self, slot: Slot) -> None:
         previous, slot.descriptor = slot.descriptor, None
@@ -262,7 +264,8 @@ class Engine:
         descriptor = self._descriptors.acquire(buffer, buffer.size)
         try:
             doing = f"for {slot.plan.name!r}"
-            # A batch's bind returns 0 if any sample's import worked, and loses those before it. A second finds it made.
+            # A batch model's bind reports success if any sample's import worked, and the samples before that one get
+            # no memory. A second bind finds the import already made, and so reaches them all.
             for _ in range(2 if self.description.batch_size > 1 else 1):
                 self.open_context().call("rknn_set_io_mem", descriptor.pointer, slot.bind_attr(), doing=doing)
         except BaseException:
@@ -286,31 +289,23 @@ class Engine:
         switch.select(self.shape_index)
 
     def _anchor_imports(self) -> None:
-        """A descriptor that is bound once and never used keeps each buffer imported while the others come and go."""
+        """Each change of shape destroys the tensors' descriptors. A spare one per buffer saves importing it again."""
         self._select_shape()
         for slot in self.inputs + self.outputs:
-            if slot.own and slot.plan.native_stage is None and self.description.batch_size == 1:
-                self._set_io_mem(slot, slot.own.slice(ANCHOR_OFFSET, slot.capacity))
+            if slot.own_buffer and slot.plan.native_stage is None and self.description.batch_size == 1:
+                self._set_io_mem(slot, slot.own_buffer.slice(ANCHOR_OFFSET, slot.bind_size))
 
     def _prepare(self) -> None:
         self.check_open()
         self._select_shape()
         for slot in self.inputs + self.outputs:
             if slot.descriptor is None:
-                assert slot.held is not None
-                self._attach(slot, slot.held)
+                assert slot.bound_slice is not None
+                self._attach(slot, slot.bound_slice)
         caches, options = self._caches, self.options
-        self._before = before_run(
-            caches,
-            self.inputs,
-            self._scratch,
-            scratch_is_shared=self._scratch_lock is not None,
-            flush=options.flush_inputs,
-        )
-        self._before[:0] = [slot.agreement for slot in self.inputs + self.outputs if slot.agreement]
-        if not options.flush_inputs:
-            written = [slot for slot in self.inputs if slot.cpu_wrote and slot.held]
-            self._before += caches.steps(Range.of(slot.held, slot.plan.storage.size) for slot in written if slot.held)
+        self._before = [slot.recheck for slot in self.inputs + self.outputs if slot.recheck]
+        shared = self._scratch_lock is not None
+        self._before += before_run(caches, self.inputs, self._scratch, is_shared=shared, flush=options.flush_inputs)
         self._before += [slot.stage_step() for slot in self.inputs if slot.staged]
         self._after = [slot.stage_step() for slot in self.outputs if slot.staged]
         syncs = after_run(caches, self.outputs, runtime_invalidates=options.flush_outputs)

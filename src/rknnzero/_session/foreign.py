@@ -21,9 +21,9 @@ def check_contents(name: str, ours: Contents, theirs: Contents | None, row_pitch
 
 def check_memory(buffer: Buffer, slot: Slot, loaded: Loaded) -> None:
     name = slot.plan.name
-    if buffer.size < slot.needed:
+    if buffer.size < slot.least_size:
         need = "its largest shape" if len(slot.plans) > 1 else slot.plan.storage
-        raise InputError(f"tensor {name!r} needs {slot.needed} bytes ({need}); the buffer has {buffer.size}")
+        raise InputError(f"tensor {name!r} needs {slot.least_size} bytes ({need}); the buffer has {buffer.size}")
     if not slot.is_input and not buffer.writable:
         raise InputError(f"output {name!r} needs a writable buffer, and this fd was opened read-only")
     check_reachable(buffer, buffer.size, loaded.iommu)
@@ -32,10 +32,10 @@ def check_memory(buffer: Buffer, slot: Slot, loaded: Loaded) -> None:
 
 def check_apart(buffer: Buffer, slot: Slot, inputs: list[Slot], outputs: list[Slot], scratch: Buffer | None) -> None:
     """Only two inputs may be bound to the same memory, since the NPU writes neither."""
-    others = [(other.held, other.plan.name) for other in outputs if other is not slot]
-    others += [(other.own, other.plan.name) for other in inputs + outputs if other is not slot]
+    others = [(other.bound_slice, other.plan.name) for other in outputs if other is not slot]
+    others += [(other.own_buffer, other.plan.name) for other in inputs + outputs if other is not slot]
     if not slot.is_input:
-        others += [(other.held, other.plan.name) for other in inputs]
+        others += [(other.bound_slice, other.plan.name) for other in inputs]
     for other, name in [*others, (scratch, "the scratch memory")]:
-        if other and other.address < buffer.address + slot.needed and buffer.address < other.address + other.size:
+        if other and other.address < buffer.address + slot.least_size and buffer.address < other.address + other.size:
             raise InputError(f"this buffer overlaps that of {name!r}, so {slot.plan.name!r} cannot use it")

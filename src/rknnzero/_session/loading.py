@@ -15,7 +15,7 @@ from .._base.log import log
 from .._board.soc import family, is_known
 from .._errors import Error, InputError, ModelError, UnsupportedError
 from .._formats.description import ModelDescription, describe
-from .._formats.model_file import Model
+from .._formats.model_file import PathOrBytes
 from .._formats.origin import Origin
 from .._handover.descriptors import lasting_descriptor
 from .._handover.regions import borrow_region, chosen_allocator
@@ -70,7 +70,7 @@ class ModelOwner(ContextOwner):
 
 
 def load(
-    model: Model,
+    model: PathOrBytes,
     options: Options,
     *,
     extra_flags: int = 0,
@@ -110,7 +110,7 @@ def load(
         try:
             call(backend.runtime, "rknn_init", handle, data, size, flags, extend)
         except Error as error:
-            # This version leaves a context behind, with a driver handle. Destroying it is safe after a refused model,
+            # Runtime 1.5.2 leaves a context behind, with a driver handle. Destroying it is safe after a refused model,
             # and can crash after a failed allocation. What other versions leave is undocumented.
             refused = error.code == c.RKNN_ERR_MODEL_INVALID
             if refused and handle[0] and version_floor(backend.runtime) == LAST_OBSERVED_VERSION:
@@ -127,7 +127,7 @@ def load(
             with context.guard.lock:
                 if check:
                     check(loaded)
-                _place_weights(loaded)  # it reads `data` again
+                _place_weights(loaded)  # the runtime copies them from `data`, which must still be alive
     except BaseException:
         context.release()
         raise

@@ -60,7 +60,7 @@ def plan_model(loaded: Loaded) -> ModelPlans:
     def output(k: int, mode: str) -> list[Plan]:
         about, batch = described.get(answers[0][2][k].name), description.batch_size
         plans = [plan_output(attrs[k], native[k], about, mode=mode, batch=batch) for _, _, attrs, native in answers]
-        # A tensor must keep one mode for the life of its context.
+        # A tensor cannot change between zero-copy and converted, so if any shape is converted, all are.
         return plans if len({plan.zero_copy for plan in plans}) == 1 else output(k, "repacked")
 
     outputs = [output(k, "float32" if options.float_outputs else NATIVE) for k in range(counts.n_output)]

@@ -15,7 +15,7 @@ from rknnzero_sys import ffi
 from .._base.arrays import Array
 from .._errors import InputError
 from .._formats import recording_file
-from .._formats.model_file import Model
+from .._formats.model_file import PathOrBytes
 from .._formats.recording import Recording, identify
 from .._formats.recording_manifest import ATTR, CURRENT_QUERIES, MAX_RUNS, QUERIES, stored_size
 from .._runtime.context import Context, text
@@ -27,7 +27,7 @@ from .options import Options
 from .planning import at_each_shape
 
 
-def record(model: Model, runs: Iterable[Any], path: str | os.PathLike[str], **session_options: Any) -> Recording:
+def record(model: PathOrBytes, runs: Iterable[Any], path: str | os.PathLike[str], **session_options: Any) -> Recording:
     """Run a model, and save the runtime's attributes and each run's inputs and outputs for the mock to replay.
 
     Each item of `runs` is what `Session.run` takes: an array, a tuple of arrays or a dict by name. `path` is replaced

@@ -15,7 +15,7 @@ from .._base.guard import guarded, when_collected
 from .._base.interrupts import uninterrupted
 from .._errors import InputError, StateError, UnsupportedError
 from .._formats.description import ModelDescription
-from .._formats.model_file import Model
+from .._formats.model_file import PathOrBytes
 from .._named import Named
 from .._runtime.choice import BackendChoice
 from .._runtime.context import LAST_OBSERVED_VERSION, Context, Versions, text
@@ -77,7 +77,7 @@ class Session(ModelOwner):
     @uninterrupted
     def __init__(
         self,
-        model: Model,
+        model: PathOrBytes,
         *,
         allocator: Allocator | None = None,
         external: str = "io",
@@ -133,7 +133,7 @@ class Session(ModelOwner):
         guard, engine = self._guard, self._engine
         try:
             with guard.lock:
-                # The hot path: one array that needs no conversion. Closing, binding and a new shape end a shortcut.
+                # The hot path: one array that needs no conversion. Closing, a bind or a new shape clears `shortcuts`.
                 if len(arrays) == len(engine.inputs) == 1 and layout is None and not guard.forked:
                     array = arrays[0]
                     view = engine.inputs[0].shortcuts.get(array.shape) if type(array) is np.ndarray else None

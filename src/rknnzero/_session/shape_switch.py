@@ -21,7 +21,7 @@ class ShapeSwitch:
         plans = [shapes[index] for shapes in self._inputs]
         dims = [plan.attr.dims for plan in plans]
         if index in self._fused and self._context.version <= LAST_OBSERVED_VERSION:
-            # After a zero-copy uint8 bind, this runtime knows that shape only by its dimensions in NCHW order.
+            # After a zero-copy uint8 bind, runtime 1.5.2 knows that shape only by its dimensions in NCHW order.
             dims = [(d[0], d[3], d[1], d[2]) if _is_fused(plan) else d for plan, d in zip(plans, dims)]
         set_shapes(self._context, [plan.attr for plan in plans], dims)
         self.current = index
@@ -32,4 +32,5 @@ class ShapeSwitch:
 
 
 def _is_fused(plan: Plan) -> bool:
+    """Whether the NPU itself normalises the input's uint8 pixels, as part of the first layer."""
     return plan.zero_copy and not plan.pass_through

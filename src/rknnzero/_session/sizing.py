@@ -7,7 +7,7 @@ from typing import Any
 from .._base.checks import whole_number
 from .._base.interrupts import uninterrupted
 from .._errors import InputError
-from .._formats.model_file import Model
+from .._formats.model_file import PathOrBytes
 from .._handover.regions import region_size
 from .loading import load
 from .options import Options
@@ -15,7 +15,7 @@ from .planning import plan_model
 from .slot import own_size
 
 
-def arena_size(*models: Model, external: str = "all", workers: int | None = None, **options: Any) -> int:
+def arena_size(*models: PathOrBytes, external: str = "all", workers: int | None = None, **options: Any) -> int:
     """The bytes of an `Arena` that exactly holds a `Session` of each model, made with the same options.
 
     That is all their weights and I/O, and the largest scratch. With `workers`, it is a `Pool` of each instead, whose
@@ -37,7 +37,7 @@ def arena_size(*models: Model, external: str = "all", workers: int | None = None
 
 
 @uninterrupted
-def _needs(model: Model, options: Options) -> tuple[int, int, int]:
+def _needs(model: PathOrBytes, options: Options) -> tuple[int, int, int]:
     loaded = load(model, options, only_to_measure=True)
     with loaded.context.guard.lock:
         sizes = loaded.context.memory_sizes()

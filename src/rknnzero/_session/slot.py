@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import weakref
 from typing import Any, Callable
 
@@ -17,11 +18,11 @@ from .._tensors.plans import Plan
 from .._tensors.reading import reader
 from ..memory._buffer import Buffer, pin, revoke, unpin
 
-ANCHOR_OFFSET = 128
+ANCHOR_OFFSET = 128  # where the descriptor of `Engine._anchor_imports` starts in a tensor's own buffer
 
 
 def own_size(plans: list[Plan]) -> int:
-    """What a tensor asks of the allocator. With several shapes, there is room for a second descriptor beside it."""
+    """What a tensor asks of the allocator. A dynamic model's needs room for its anchor too."""
     return max(plan.preferred_size for plan in plans) + (ANCHOR_OFFSET if len(plans) > 1 else 0)
 
 
@@ -38,34 +39,34 @@ known_contents: weakref.WeakKeyDictionary[Buffer, Contents] = weakref.WeakKeyDic
 
 
 class Slot:
-    """The engine changes it, under the context's lock."""
+    """Only the engine changes a slot, under the context's lock."""
 
     def __init__(self, plans: list[Plan], *, is_input: bool) -> None:
         self.plans = plans
         self.plan = plans[0]
         self.is_input = is_input
-        self.needed = max(plan.storage.size for plan in plans)
+        self.least_size = max(plan.storage.size for plan in plans)
         # One size for every shape, so that a switch needs no new descriptor and no new import.
-        self.capacity = max(plan.preferred_size for plan in plans)
-        self.own: Buffer | None = None
-        self.buffer: Buffer | None = None  # what the user sees: `own`, or a foreign buffer
-        self.held: Buffer | None = None  # a handle of ours on the same memory, which the user cannot close
-        self.stage: Buffer | None = None  # the runtime's memory, for buffers that it cannot be given directly
-        self.staged = False
+        self.bind_size = max(plan.preferred_size for plan in plans)
+        self.own_buffer: Buffer | None = None  # what the session allocated for it
+        self.users_buffer: Buffer | None = None  # what `Tensor.buffer` gives: `own_buffer`, or a foreign one
+        self.bound_slice: Buffer | None = None  # our own slice of `users_buffer`, which the user cannot close
+        self.staging_buffer: Buffer | None = None  # bound in its place where the runtime cannot use it directly
+        self.staged = False  # whether each run copies through `staging_buffer`
         self.contents = Contents(plans)
-        self.agreement: Callable[[], object] | None = None  # raises if the foreign buffer no longer fits the shape
+        self.recheck: Callable[[], object] | None = None  # raises if the foreign buffer no longer fits the shape
         self.descriptor: Descriptor | None = None
-        self.shared = False  # whether another device may have got hold of `own`
+        self.exposed = False  # whether another device may have got hold of `own_buffer`
         self.cpu_wrote = False
         self.view: Array | None = None
         self.read: Callable[[], Array] = self._read_first
-        # By shape, where `run` may copy an array of the right dtype with no more checks.
+        # By an array's shape, the view that `run` may copy it into with no check but of its dtype.
         self.shortcuts: dict[tuple[int, ...], Array] = {}
         self._attrs: dict[int, Any] = {}
 
     @property
     def is_foreign(self) -> bool:
-        return self.buffer is not self.own
+        return self.users_buffer is not self.own_buffer
 
     @property
     def zero_copy(self) -> bool:
@@ -73,65 +74,59 @@ class Slot:
 
     def array(self) -> Array:
         if self.view is None:
-            assert self.held is not None
+            assert self.bound_slice is not None
             storage = self.plan.storage
-            self.view = np.ndarray(storage.shape, storage.dtype, self.held.view(), strides=storage.strides)
+            self.view = np.ndarray(storage.shape, storage.dtype, self.bound_slice.view(), strides=storage.strides)
             if not self.is_input:  # a line that the CPU dirtied could later be written back over the NPU's result
                 self.view.flags.writeable = False
         return self.view
 
-    def show(self, buffer: Buffer | None, held: Buffer | None) -> None:
-        if self.buffer is not None and self.is_foreign:
-            unpin(self.buffer, self)
+    def show(self, buffer: Buffer | None, bound_slice: Buffer | None) -> None:
+        if self.users_buffer is not None and self.is_foreign:
+            unpin(self.users_buffer, self)
         if buffer is not None:
             pin(buffer, self)
-        self.buffer, self.held = buffer, held
+        self.users_buffer, self.bound_slice = buffer, bound_slice
         self._forget_views()
 
     def use_shape(self, index: int) -> None:
         self.plan = self.plans[index]
         self._forget_views()
         self.contents.storage = self.plan.storage
-        if self.own is not None:
-            known_contents[self.own] = self.contents
+        if self.own_buffer is not None:
+            known_contents[self.own_buffer] = self.contents
 
     def bind_attr(self) -> Any:
         """The `rknn_tensor_attr` for `rknn_set_io_mem`. A copy each time, since the runtime may write to it."""
         plan = self.plan
         if id(plan) not in self._attrs:
             attr, storage = plan.attr, plan.native_stage or plan.storage
-            self._attrs[id(plan)] = ffi.new(
-                "rknn_tensor_attr *",
-                {
-                    "index": attr.position,
-                    "name": attr.name.encode(),
-                    "n_dims": len(storage.shape),
-                    "dims": storage.shape,
-                    "n_elems": int(np.prod(storage.shape)),
-                    "size": int(np.prod(storage.shape)) * storage.dtype.itemsize,
-                    "size_with_stride": storage.size,
-                    "w_stride": attr.w_stride,
-                    "type": plan.bind_type,
-                    "fmt": plan.bind_fmt,
-                    "pass_through": plan.pass_through,
-                    "qnt_type": attr.qnt_type,
-                    "fl": attr.fl,
-                    "zp": attr.zp,
-                    "scale": attr.scale,
-                },
-            )
+            fields = {
+                **{name: getattr(attr, name) for name in ("w_stride", "qnt_type", "fl", "zp", "scale")},
+                "index": attr.position,
+                "name": attr.name.encode(),
+                "n_dims": len(storage.shape),
+                "dims": storage.shape,
+                "n_elems": math.prod(storage.shape),
+                "size": math.prod(storage.shape) * storage.dtype.itemsize,
+                "size_with_stride": storage.size,
+                "type": plan.bind_type,
+                "fmt": plan.bind_fmt,
+                "pass_through": plan.pass_through,
+            }
+            self._attrs[id(plan)] = ffi.new("rknn_tensor_attr *", fields)
         return ffi.new("rknn_tensor_attr *", self._attrs[id(plan)][0])
 
     def stage_step(self) -> Callable[[], object]:
         """The copy between the buffer that the user sees and the one that the runtime was given."""
-        assert self.held is not None
-        assert self.stage is not None
+        shown, stage = self.bound_slice, self.staging_buffer
+        assert shown is not None
+        assert stage is not None
         if native := self.plan.native_stage:
-            return functools.partial(
-                quantize_into, self.stage.view(native.dtype, native.shape), self.array(), native.quantization
-            )
-        shown, stage = (buffer.view(np.uint8, self.plan.storage.size) for buffer in (self.held, self.stage))
-        return functools.partial(np.copyto, *((stage, shown) if self.is_input else (shown, stage)))
+            target = stage.view(native.dtype, native.shape)
+            return functools.partial(quantize_into, target, self.array(), native.quantization)
+        views = stage.view(np.uint8, self.plan.storage.size), shown.view(np.uint8, self.plan.storage.size)
+        return functools.partial(np.copyto, *(views if self.is_input else (views[1], views[0])))
 
     def open_shortcuts(self) -> None:
         plan, view = self.plan, self.array()
@@ -148,7 +143,7 @@ class Slot:
 
     def release(self) -> None:
         self.show(None, None)
-        for buffer in (self.own, self.stage):
+        for buffer in (self.own_buffer, self.staging_buffer):
             if buffer is not None:
                 revoke(buffer)  # another session may have it bound
-        self.own = self.stage = self.descriptor = self.agreement = None
+        self.own_buffer = self.staging_buffer = self.descriptor = self.recheck = None

@@ -10,26 +10,28 @@ from .slot import Slot
 
 
 def before_run(
-    caches: Caches, inputs: Iterable[Slot], scratch: Buffer | None, *, scratch_is_shared: bool, flush: bool
+    caches: Caches, inputs: list[Slot], scratch: Buffer | None, *, is_shared: bool, flush: bool
 ) -> list[Step]:
+    """`is_shared` is said of the scratch. Without `flush`, only inputs that the CPU has written are flushed."""
     flushed, refreshed = [], []
     for slot, where in _ranges(inputs):
         # A device may have written what the CPU is about to read.
-        if (slot.plan.cpu_may_touch or slot.staged) and (slot.shared or slot.is_foreign):
+        if (slot.plan.cpu_may_touch or slot.staged) and (slot.exposed or slot.is_foreign):
             refreshed.append(where)
         if slot.zero_copy and flush and not caches.runtime_syncs(where.mapping):
             flushed.append(where)
-    if scratch is not None and (scratch_is_shared or not caches.runtime_syncs(mapping_of(scratch))):
+    if scratch is not None and (is_shared or not caches.runtime_syncs(mapping_of(scratch))):
         # Another model's CPU layers may have left it dirty. The vendor's example for 2.x flushes it too.
         flushed.append(Range.of(scratch, scratch.size))
-    return caches.steps(flushed + refreshed, refreshed)
+    written = [] if flush else [where for slot, where in _ranges(inputs) if slot.cpu_wrote]
+    return caches.steps(flushed + refreshed, refreshed) + caches.steps(written)
 
 
 def after_run(caches: Caches, outputs: Iterable[Slot], *, runtime_invalidates: bool) -> list[Step]:
     flushed, invalidated = [], []
     for slot, where in _ranges(outputs):
         if not slot.zero_copy:  # the CPU wrote it, which matters only to other devices
-            if slot.shared or slot.is_foreign:
+            if slot.exposed or slot.is_foreign:
                 flushed.append(where)
         elif not (runtime_invalidates and caches.runtime_syncs(where.mapping)):
             invalidated.append(where)
@@ -41,4 +43,6 @@ def after_run(caches: Caches, outputs: Iterable[Slot], *, runtime_invalidates: b
 
 
 def _ranges(slots: Iterable[Slot]) -> list[tuple[Slot, Range]]:
-    return [(slot, Range.of(slot.held, slot.plan.storage.size)) for slot in slots if slot.held is not None]
+    return [
+        (slot, Range.of(slot.bound_slice, slot.plan.storage.size)) for slot in slots if slot.bound_slice is not None
+    ]

@@ -62,7 +62,7 @@ class Tensor:
     @property
     def nbytes(self) -> int:
         """The least size of a buffer for `bind`."""
-        return self._slot.needed
+        return self._slot.least_size
 
     @property
     def zero_copy(self) -> bool:
@@ -75,8 +75,8 @@ class Tensor:
         """The memory under `array`. Other devices may use its fd."""
         self._engine.check_open()
         self._engine.expose(self._slot)
-        assert self._slot.buffer is not None
-        return self._slot.buffer
+        assert self._slot.users_buffer is not None
+        return self._slot.users_buffer
 
     @property
     @guarded
@@ -140,18 +140,18 @@ class Tensor:
             raise InputError(f"bind takes a Buffer, not {type(buffer).__name__}. Use Buffer.from_fd(fd), or write()")
         pitch = None if row_pitch is None else whole_number("row_pitch", row_pitch, 1)
         ours, theirs = self._slot.contents, known_contents.get(buffer)
-        agreement = functools.partial(check_contents, self.name, ours, theirs, pitch)
-        agreement()
+        check = functools.partial(check_contents, self.name, ours, theirs, pitch)
+        check()
         can_change = ours.can_change or (theirs is not None and theirs.can_change)
-        self._engine.bind(self._slot, buffer, agreement if can_change else None)
+        self._engine.bind(self._slot, buffer, check if can_change else None)
 
     @guarded
     def unbind(self) -> None:
         """Go back to the session's own memory, which frees the foreign buffer to be closed."""
         self._engine.check_open()
         if self._slot.is_foreign:
-            assert self._slot.own is not None
-            self._engine.bind(self._slot, self._slot.own)
+            assert self._slot.own_buffer is not None
+            self._engine.bind(self._slot, self._slot.own_buffer)
 
     def __reduce__(self) -> Any:
         raise StateError("a Tensor cannot be pickled or copied. Take its values with numpy()")
@@ -162,9 +162,9 @@ class Tensor:
         return f"<{kind} {self.name!r} {self.shape} as {self.dtype} {self.layout}, {how}>"
 
     def _share(self) -> Buffer:
-        """`buffer` without its lock, which two sessions that bind each other's tensors would wait on for ever."""
+        """As `buffer`, but it takes no lock: two sessions that bind each other's tensors would deadlock."""
         self._engine.check_open()
-        buffer = self._slot.buffer
+        buffer = self._slot.users_buffer
         if buffer is None:
             raise StateError("this session is closed")
         self._guard.defer(lambda: self._engine.expose(self._slot))

@@ -46,14 +46,16 @@ def conform(
         for index in (current, *range(current), *range(current + 1, shape_count)):
             fitted = {}
             for position, array in arrays.items():
-                if (view := fit(array, plans[position][index], accepted)) is None:
+                if (view := logical_view(array, plans[position][index], accepted)) is None:
                     break
                 fitted[position] = view
             else:
                 return index, {position: convert(view, plans[position][index]) for position, view in fitted.items()}
     if shape_count > 1:
         raise unlisted([array.shape for array in arrays.values()], plans)
-    wrong = next(position for position, array in arrays.items() if fit(array, plans[position][0], layouts) is None)
+    wrong = next(
+        position for position, array in arrays.items() if logical_view(array, plans[position][0], layouts) is None
+    )
     raise misfit(arrays[wrong], plans[wrong][0], layout)
 
 
@@ -84,11 +86,11 @@ def layouts_to_try(layout: str | None) -> tuple[str, ...]:
     return (layout.upper(),)
 
 
-def relayout(array: Array, source: str, target: str) -> Array:
-    return array if source == target else array.transpose(_AXES[source, target])
+def relayout(array: Array, given: str, wanted: str) -> Array:
+    return array if given == wanted else array.transpose(_AXES[given, wanted])
 
 
-def fit(array: Array, plan: Plan, layouts: tuple[str, ...]) -> Array | None:
+def logical_view(array: Array, plan: Plan, layouts: tuple[str, ...]) -> Array | None:
     """A view in the tensor's logical shape, or None if no reading of the array gives it."""
     shape, own = plan.attr.dims, plan.logical_layout
     if own == "UNDEFINED":

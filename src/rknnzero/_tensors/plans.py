@@ -100,7 +100,7 @@ def plan_input(attr: Attr, native: Attr, described: TensorDescription | None, wa
             f"the runtime ignores data for the {_layout(attr)} input {name!r}, unless it is '{NATIVE}'"
         )
     storage = _storage(DTYPES[bind_type], _layout(attr), attr.dims, None, attr.w_stride)
-    if len(attr.dims) == 1:  # asked to convert one, the runtime takes its size from uninitialised memory
+    if len(attr.dims) == 1:  # asked to convert a 1-D input, the runtime takes its size from uninitialised memory
         if described and (any(described.mean or ()) or any(std != 1 for std in described.std or ())):
             raise UnsupportedError(f"the runtime cannot normalise the 1-D input {name!r}. Make it '{NATIVE}'")
         plan = _pass_through(attr, native, quantization)
@@ -116,7 +116,7 @@ def plan_output(attr: Attr, native: Attr, described: TensorDescription | None, *
     _check_supported(attr)
     quantization = quantization_of(attr, described=bool(described and described.scale))
     is_real = attr.type in _FLOATS or quantization is not None
-    # A batch's threads write other types at steps rounded up to 64 bytes, over each other's samples.
+    # In any type but float32, the runtime rounds the step between a batch's samples up to 64 bytes, and garbles them.
     if is_real and (mode == "float32" or batch > 1 or attr.type not in DTYPES):
         storage = _storage(DTYPES[c.RKNN_TENSOR_FLOAT32], _layout(attr), attr.dims, None)
         return Plan(attr, quantization, storage, c.RKNN_TENSOR_FLOAT32, _fmt(attr), False, False, storage.size)
@@ -128,9 +128,9 @@ def plan_output(attr: Attr, native: Attr, described: TensorDescription | None, *
     if mode == NATIVE and batch == 1 and _same_bytes(attr, native):
         preferred = max(storage.size, native.size_with_stride)
         if native.fmt in (attr.fmt, c.RKNN_TENSOR_UNDEFINED) and native.dims == attr.dims:
-            if native.fmt != c.RKNN_TENSOR_NHWC:  # its channels may be padded
+            if native.fmt != c.RKNN_TENSOR_NHWC:  # a native NHWC output may have padded channels
                 return Plan(attr, quantization, storage, native.type, native.fmt, False, True, preferred)
-        # Once bound, the runtime takes native rows to be padded to 4, against its own answer. No board has settled it.
+        # The runtime reports packed rows, but pads them to 4 once the output is bound. At these widths both agree.
         elif _is_blocked(native, attr) and attr.fmt == c.RKNN_TENSOR_NCHW and attr.dims[3] % 4 == 0:
             storage = _storage(DTYPES[attr.type], "NC1HWC2", native.dims, quantization)
             return Plan(attr, quantization, storage, native.type, native.fmt, False, True, max(preferred, storage.size))

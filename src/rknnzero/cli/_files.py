@@ -39,18 +39,18 @@ def write_array(archive: zipfile.ZipFile, name: str, array: NDArray[Any]) -> Non
 
 
 @contextlib.contextmanager
-def new_file(path: Path, force: bool, sources: Iterable[str | Path | None]) -> Iterator[Path]:
-    """Yields a temporary path, which becomes `path` if the block succeeds. Even `force` spares the `sources`."""
+def new_file(path: Path, force: bool, read_files: Iterable[str | Path | None]) -> Iterator[Path]:
+    """Yields a temporary path, which becomes `path` if the block succeeds. Even `force` spares the `read_files`."""
 
     def check() -> None:
         if path.exists() and not path.is_file():
             raise rz.InputError(f"{path} is a folder or a device. Give the name of a file to write")
-        if path.exists() and any(os.path.exists(source) and path.samefile(source) for source in read):
+        if path.exists() and any(os.path.exists(file) and path.samefile(file) for file in read):
             raise rz.InputError(f"{path} is one of the files that this command reads. Choose another name")
         if os.path.lexists(path) and not force:
             raise rz.InputError(f"{path} exists. Choose another name, or replace it with --force")
 
-    read = [source for source in sources if source]
+    read = [file for file in read_files if file]
     check()
     try:
         folder = tempfile.TemporaryDirectory(prefix=".rknnzero-", dir=path.parent)

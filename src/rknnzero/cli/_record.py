@@ -33,7 +33,7 @@ def record(
     options = session_options(model, backend, float_inputs)
     with progress("Recording", len(inputs)) as advance, rz.Session(model, **options) as session:
         path = save or model.with_suffix(".rknnrec")
-        sources = [str(model), *(_inputs.file_of(argument, session.inputs.names)[1] for argument in inputs)]
+        read_files = [str(model), *(_inputs.file_of(argument, session.inputs.names)[1] for argument in inputs)]
         running: list[_inputs.Run] = []
 
         def runs() -> Iterator[_inputs.Arrays]:
@@ -42,7 +42,7 @@ def record(
                 yield run.arrays
                 running.clear()
 
-        with _files.new_file(path, force, sources) as draft:
+        with _files.new_file(path, force, read_files) as draft:
             try:
                 recording = rz.record(model, runs(), draft, **options)
             except rz.InputError as error:

@@ -47,8 +47,8 @@ def run(
         session = stack.enter_context(rz.Session(model, **session_options(model, backend, float_inputs)))
         archive = None
         if save:
-            sources = [model, labels, *(_inputs.file_of(argument, session.inputs.names)[1] for argument in inputs)]
-            draft = stack.enter_context(_files.new_file(save, force, sources))
+            read_files = [model, labels, *(_inputs.file_of(argument, session.inputs.names)[1] for argument in inputs)]
+            draft = stack.enter_context(_files.new_file(save, force, read_files))
             archive = stack.enter_context(zipfile.ZipFile(draft, "w"))
         advance = stack.enter_context(progress("Running", len(inputs)))
         answers = _answers(session, _inputs.read_runs(session, inputs, Feeding(fit, bgr, nchw, shape), advance))

@@ -139,10 +139,10 @@ def _compare_all(pairs: Iterable[Pair]) -> tuple[dict[str, list[Comparison]], li
 
 
 def _mock_note(model: Path, kind: str, reference: str) -> str:
-    source = model.with_suffix(".rknnrec")  # in the order in which the mock looks
-    if not source.is_file():
-        source = model.with_suffix(".onnx")
-    if kind != "rknnlite" and source.is_file() and filecmp.cmp(source, reference, shallow=False):
+    beside = model.with_suffix(".rknnrec")  # in the order in which the mock looks
+    if not beside.is_file():
+        beside = model.with_suffix(".onnx")
+    if kind != "rknnlite" and beside.is_file() and filecmp.cmp(beside, reference, shallow=False):
         return "the mock answers from this very file, so this proves little. Verify on a board."
     return "the mock answered, so this says nothing about an NPU here."
 

@@ -30,7 +30,7 @@ class ModelFile:
         except OSError:
             return False
 
-    def source(self) -> str | bytes:
+    def path_or_bytes(self) -> str | bytes:
         """What to give a `Session`."""
         if self.is_at_its_path():
             return self.path

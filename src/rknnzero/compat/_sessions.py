@@ -28,7 +28,7 @@ class Sessions:
 
     def __init__(self, file: ModelFile, cores: Any) -> None:
         self._file, self._cores = file, cores
-        session = rz.Session(file.source(), cores=cores)
+        session = rz.Session(file.path_or_bytes(), cores=cores)
         about = session.description
         self.versions = session.versions
         self.runtime = Runtime(session)
@@ -71,12 +71,12 @@ class Sessions:
         return self._load(dtypes, None)
 
     def _load(self, dtypes: Dtypes, donor: rz.Session | None) -> rz.Session:
-        source = self._file.source()
+        model = self._file.path_or_bytes()
         if donor is None:
             self.close()  # first, so that the weights are never in memory twice
         elif len(self._by_dtypes) == MAX_SESSIONS:
             self._by_dtypes.pop(list(self._by_dtypes)[1]).close()
-        session = rz.Session(source, input_dtypes=list(dtypes), cores=self._cores, weights_from=donor)
+        session = rz.Session(model, input_dtypes=list(dtypes), cores=self._cores, weights_from=donor)
         self._by_dtypes[dtypes] = session
         return session
 

@@ -111,7 +111,7 @@ class BookkeepingAllocator(Allocator):
         self._guard.finish(self._close)
 
     def __exit__(self, *exception: object) -> None:
-        if exception and exception[0] is not None:  # it left sessions open, and a complaint about them would hide it
+        if exception and exception[0] is not None:  # a StateError about open sessions would hide this exception
             self._guard.finish(self._close)
         else:
             self.close()
@@ -164,7 +164,7 @@ class BookkeepingAllocator(Allocator):
         self._loans[key] = loan
         self._live += loan.size
         self._peak = max(self._peak, self._live)
-        if loan.origin:
+        if loan.allocated_at:
             watch(self._leaks)
 
     def _erase(self, key: object) -> None:
@@ -177,7 +177,7 @@ class BookkeepingAllocator(Allocator):
 
     def _leaks(self) -> list[str]:
         loans = [] if self._guard.forked else self._outstanding()
-        return [f"{type(self).__name__}: {loan}" for loan in loans if loan.origin]
+        return [f"{type(self).__name__}: {loan}" for loan in loans if loan.allocated_at]
 
 
 class Strategy(BookkeepingAllocator):

@@ -222,7 +222,7 @@ class ArenaHead(ArenaBlock, NonPersistentAllocator, ScratchSharer):
             if sessions:
                 loan.holder = f"the scratch of {sessions} session{'s' * (sessions > 1)}"
             if previous:
-                loan.origin = previous.origin
+                loan.allocated_at = previous.allocated_at
             self._record(_OVERLAY, loan)
 
     def _temp_returned(self) -> None:

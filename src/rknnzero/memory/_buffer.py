@@ -214,7 +214,7 @@ class Buffer(DeviceMemory):
 
     def _open(self) -> tuple[Mapping, Lease]:
         held = self._held
-        # A lease that lost its finalizer was given back by the cycle collector, and a destructor has reached it since.
+        # The cycle collector runs finalizers first, so a `__del__` can reach a buffer whose memory has gone back.
         if held is None or not weakref.getweakrefcount(held[1]):
             raise StateError("this buffer is closed")
         return held

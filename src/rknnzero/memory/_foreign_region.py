@@ -10,7 +10,7 @@ import numpy as np
 from .._backend import FLUSH, SYNC_END, SYNC_READ
 from .._base.checks import one_of, whole_number
 from .._errors import InputError
-from ._mapping import CACHE_LINE, Mapping, claim, map_physical
+from ._mapping import CACHE_LINE, Mapping, map_physical, register_physical
 
 CacheOperation = Callable[[int, int], object]  # offset within the region, size
 
@@ -48,7 +48,9 @@ def map_region(
             f"multiples of {CACHE_LINE}, and equally far into a page. Give the address of the region's first byte"
         )
     mapping = map_physical(address, size, physical_address, view, sync)
-    if not claim(mapping):  # the runtime knows memory by its address: destroying one descriptor would undo the other
+    if not register_physical(
+        mapping
+    ):  # the runtime knows memory by its address: destroying one descriptor would undo the other
         view.release()
         raise InputError(
             "another Buffer, or a view of one, already covers some of this region. Use a slice of that one, "

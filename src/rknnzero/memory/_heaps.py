@@ -135,7 +135,7 @@ class DmaHeap(Source):
             fd = self._kernel.allocate(self._name, size)
         except OSError as error:
             raise _refusal(self._name, size, error) from error
-        mapping = adopt(fd)
+        mapping = map_and_close(fd)
         mapping.cached, mapping.contiguous, mapping.below_4gib = _HeapKind.of(self._name)
         if mapping.contiguous:
             assert mapping.fd is not None
@@ -174,7 +174,7 @@ def default_source(backend: BackendChoice = None) -> Allocator:
     return DmaHeap(backend=backend)
 
 
-def adopt(fd: int) -> Mapping:
+def map_and_close(fd: int) -> Mapping:
     """Map a new dma-buf, and close `fd` whatever happens."""
     try:
         return map_fd(fd)

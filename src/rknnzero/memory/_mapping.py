@@ -23,7 +23,7 @@ from .._errors import AllocationError, DeviceError, InputError, UnsupportedError
 
 CACHE_LINE = 64
 FOUR_GIB = 2**32
-# Partial syncs are up to the exporter, and the probe for them succeeds without asking it.
+# Exporters of dma-bufs that lack partial syncs. The kernel answers our probe without asking the exporter.
 _NO_PARTIAL_SYNC = ("udmabuf", "videobuf2")
 _FDINFO = "/proc/self/fdinfo"
 _MAP_FIXED = 0x10
@@ -147,7 +147,7 @@ def map_physical(address: int, size: int, physical_address: int, owner: object, 
     return mapping
 
 
-def claim(mapping: Mapping) -> bool:
+def register_physical(mapping: Mapping) -> bool:
     """Record physical memory that the caller mapped, unless another mapping covers some of its addresses."""
     with _registry.lock:
         for other in (*_by_file.values(), *_physical):
@@ -201,7 +201,7 @@ def _unmap(address: int, size: int, fd: int) -> None:
 
 
 def _let_go(held: object) -> None:
-    """Nothing to do: the finalizer's hold on its argument is what kept that alive."""
+    """A finalizer whose only job is to keep its argument alive until it runs."""
 
 
 @functools.cache

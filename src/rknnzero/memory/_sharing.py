@@ -38,7 +38,7 @@ def send_buffer(sock: socket.socket, buffer: Buffer) -> threading.Event:
         raise InputError(f"send_buffer takes a Buffer, not {type(buffer).__name__}")
     if (fd := buffer.fd) is None:
         raise UnsupportedError("physical memory has no fd to send. Allocate from a DmaHeap, contiguous if need be")
-    message = _describe(buffer)
+    message = _message_for(buffer)
     token, released = _lend_until_closed(buffer)
     try:
         rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [fd, token]))]
@@ -84,7 +84,7 @@ def _check_socket(sock: Any) -> None:
         raise InputError(f"only a Unix socket, as from socket.socketpair(), can carry a buffer, and not {sock!r}")
 
 
-def _describe(buffer: Buffer) -> bytes:
+def _message_for(buffer: Buffer) -> bytes:
     mapping, kernel = mapping_of(buffer), kernel_of(buffer)
     # Without an IOMMU the driver keeps its own memory where the NPU can reach it.
     reachable = mapping.made_by_runtime and kernel is not None and kernel.iommu() is False

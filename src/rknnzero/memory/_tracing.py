@@ -16,14 +16,14 @@ _traced: set[weakref.WeakMethod[Callable[[], list[str]]]] = set()
 class Loan:
     """Memory that an allocator has handed out. It refers to buffers only weakly, or they could never come back."""
 
-    __slots__ = ("borrower", "fd", "handle", "holder", "kind", "offset", "origin", "size")
+    __slots__ = ("allocated_at", "borrower", "fd", "handle", "holder", "kind", "offset", "size")
 
     def __init__(self, kind: str, fd: int | None, offset: int, size: int, handle: weakref.ref[Buffer] | None) -> None:
         self.kind, self.fd, self.offset, self.size = kind, fd, offset, size
         self.handle = handle
         self.holder = ""
         self.borrower: weakref.ref[Buffer] | None = None  # the holder's own handle on it
-        self.origin = _calling_line() if _tracing else ""
+        self.allocated_at = _calling_line() if _tracing else ""
 
     @property
     def bound(self) -> bool:
@@ -47,7 +47,7 @@ class Loan:
             self.holder and f"for {self.holder}",
             "bound to a tensor" if self.bound else "",
             "freed, but views or slices remain" if self.stray else "",
-            self.origin and f"allocated at {self.origin}",
+            self.allocated_at and f"allocated at {self.allocated_at}",
         ]
         return ", ".join([f"{place} offset {self.offset}: {self.size} bytes", *filter(None, notes)])
 

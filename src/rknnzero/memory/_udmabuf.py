@@ -12,7 +12,7 @@ import tempfile
 from .._backend import FLUSH, SYNC_START, SYNC_WRITE
 from .._errors import AllocationError
 from .._runtime.choice import BackendChoice, choose
-from ._heaps import Source, adopt, advice_for
+from ._heaps import Source, advice_for, map_and_close
 from ._mapping import Mapping
 
 _ADVICE = {
@@ -42,7 +42,7 @@ class Udmabuf(Source):
             otherwise = _ADVICE.get(error.errno or 0, "Close buffers or sessions that are no longer needed")
             message = f"udmabuf refused {size} bytes: {error.strerror}. {advice_for('/dev/udmabuf', error, otherwise)}"
             raise AllocationError(message, call="UDMABUF_CREATE", code=error.errno) from error
-        mapping = adopt(fd)
+        mapping = map_and_close(fd)
         mapping.whole_syncs_only = True
         for flags in (SYNC_START | SYNC_WRITE, FLUSH):  # it refuses every flush until it has seen a START
             mapping.sync(self._kernel, flags, 0, size)

@@ -10,37 +10,32 @@ from rknnzero_sys import ffi
 
 from .._base.checks import round_up
 from .._formats.recording_manifest import ATTR
-from . import _layout_rules
+from . import _layout_rules as rules
 from ._layout import NC1HWC2, Layout
 from ._misuse import Refused
 from ._tensor import TYPE_CODES, Tensor
 
 
 def fill_normal(attr: Any, tensor: Tensor) -> None:
-    layout = (_layout_rules.interleaved if tensor.is_input else _layout_rules.source_order)(tensor, tensor.dtype)
+    layout = (rules.interleaved if tensor.is_input else rules.graph_order)(tensor, tensor.dtype)
     _fill(attr, tensor, layout, _padded_size(tensor, layout.nbytes))
 
 
 def fill_native(attr: Any, tensor: Tensor, bound: Layout | None) -> None:
     """Binding changes the answer, so code that asks again afterwards goes wrong here as on a board."""
-    layout = _layout_rules.native(tensor)
+    layout = rules.native(tensor)
     if bound and bound.fmt == NC1HWC2:
         layout = bound
     _fill(attr, tensor, layout, layout.nbytes)
     attr.type = _native_type(bound or layout)
-    if bound and _layout_rules.is_image(tensor) and bound.dtype.name == "uint8":
+    if bound and rules.is_image(tensor) and bound.dtype.name == "uint8":
         attr.n_dims = 5
         attr.dims[0:5] = (layout.dims[0], 1, *layout.dims[1:])
 
 
 def fill_native_nhwc_output(attr: Any, tensor: Tensor) -> None:
-    layout = _layout_rules.interleaved(tensor, tensor.dtype)
-    _fill(
-        attr,
-        tensor,
-        layout,
-        tensor.batch_size * round_up(layout.nbytes // tensor.batch_size, _layout_rules.lanes(tensor)),
-    )
+    layout = rules.interleaved(tensor, tensor.dtype)
+    _fill(attr, tensor, layout, tensor.batch_size * round_up(layout.nbytes // tensor.batch_size, rules.lanes(tensor)))
     attr.type = _native_type(layout)
 
 
@@ -60,11 +55,11 @@ def _padded_size(tensor: Tensor, size: int) -> int:
     tensor = tensor._replace(on_cpu=False)  # A CPU layer's tensor reports the NPU's padding, and does not have it.
     if len(tensor.shape) != 4:
         return round_up(size, tensor.soc.atom) if tensor.is_input and len(tensor.shape) > 1 else size
-    if _layout_rules.is_image(tensor):
-        return _layout_rules.native(tensor).nbytes
+    if rules.is_image(tensor):
+        return rules.native(tensor).nbytes
     n, channels, height, width = tensor.shape
-    lanes = _layout_rules.lanes(tensor)
-    plane = _layout_rules.padded_plane(height * width) if tensor.is_input else height * round_up(width, lanes)
+    lanes = rules.lanes(tensor)
+    plane = rules.padded_plane(height * width) if tensor.is_input else height * round_up(width, lanes)
     return n * round_up(channels, lanes) * plane * tensor.dtype.itemsize
 
 
@@ -78,7 +73,7 @@ def _fill(attr: Any, tensor: Tensor, layout: Layout, size_with_stride: int) -> N
     attr.n_elems = math.prod(dims)
     attr.size = attr.n_elems * layout.dtype.itemsize
     attr.size_with_stride = size_with_stride
-    attr.w_stride = _layout_rules.w_stride(tensor)
+    attr.w_stride = rules.w_stride(tensor)
     attr.fmt = layout.fmt
     attr.type = TYPE_CODES[layout.dtype.name]
     attr.qnt_type = c.RKNN_TENSOR_QNT_AFFINE_ASYMMETRIC  # Also for floats, with scale 1.

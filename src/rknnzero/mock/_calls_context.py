@@ -10,7 +10,7 @@ from rknnzero_sys import constants as c
 from rknnzero_sys import ffi
 
 from .._formats.model_file import DECLARED_FORMAT
-from . import _layout_rules
+from . import _layout_rules as rules
 from ._context import SCRATCH_OUTSIDE, Context, new_handle
 from ._layout import NHWC
 from ._misuse import Refused, bad_argument, bad_state
@@ -57,11 +57,11 @@ def _check_flags(state: State, flags: int) -> None:
 
 def _load(state: State, model: Any, size: int, options: Any) -> Model:
     if size:
-        loaded = Model(memoryview(ffi.buffer(model, size)), 0, None, state.soc, state.sources, state.facts)
+        loaded = Model(memoryview(ffi.buffer(model, size)), 0, None, state.soc, state.evaluators, state.facts)
     else:
         path = os.fsdecode(ffi.string(ffi.cast("char *", model)))
         offset, length = (options.real_model_offset, options.real_model_size) if options else (0, 0)
-        loaded = Model(path, offset, length or None, state.soc, state.sources, state.facts)
+        loaded = Model(path, offset, length or None, state.soc, state.evaluators, state.facts)
     too_new = _FIRST_FORMAT_TOO_NEW_FOR_1_4 <= loaded.description.format < DECLARED_FORMAT
     if too_new and state.version == "1.4.0" and state.checks_model_format:
         raise Refused(c.RKNN_ERR_FAIL)
@@ -157,9 +157,7 @@ def rknn_set_input_shapes(state: State, handle: int, count: int, attrs: Any) -> 
 def _known_as(signature: Signature, *, fused: bool) -> list[tuple[int, ...]]:
     """After a zero-copy uint8 bind, 1.5.2 knows an image's shape only in NCHW order."""
     return [
-        tensor.shape
-        if fused and _layout_rules.is_image(tensor)
-        else _layout_rules.interleaved(tensor, tensor.dtype).dims
+        tensor.shape if fused and rules.is_image(tensor) else rules.interleaved(tensor, tensor.dtype).dims
         for tensor in signature.inputs
     ]
 

@@ -10,7 +10,7 @@ from rknnzero_sys import constants as c
 from rknnzero_sys import ffi
 
 from .._base.arrays import Array
-from . import _layout_rules
+from . import _layout_rules as rules
 from ._context import Context, Port
 from ._memory import bytes_at
 from ._misuse import Refused, bad_argument, bad_state
@@ -71,7 +71,7 @@ def rknn_outputs_get(state: State, handle: int, count: int, outputs: Any, option
         stored = _stored_output(tensor, port)
         if state.is_old:
             check_batch_output(tensor, tensor.dtype)
-        layout = _layout_rules.source_order(tensor, np.dtype(np.float32) if entry.want_float else tensor.dtype)
+        layout = rules.graph_order(tensor, np.dtype(np.float32) if entry.want_float else tensor.dtype)
         mode = Mode(tensor, layout, native=False, zero_copy=False)
         if tensor.dtype == np.bool_:
             mode.check_convertible(old_runtime=state.is_old)

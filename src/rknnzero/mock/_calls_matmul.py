@@ -222,5 +222,5 @@ def rknn_B_normal_layout_to_native_layout(state: State, normal: Any, native: Any
     if _version(state) < (2, 1, 0):
         raise bad_argument("This version's repack takes seven arguments, with the tile and the type in place of info.")
     platform, kind = _soc(state).platform, required(info).type
-    source, target = (plan(platform, _version(state), kind, (1, k, n), at, NORMAL).b for at in (NORMAL, NATIVE))
-    bytes_at(required(native), target.size)[:] = target.pack(source.read(bytes_at(required(normal), source.size)))
+    given, packed = (plan(platform, _version(state), kind, (1, k, n), at, NORMAL).b for at in (NORMAL, NATIVE))
+    bytes_at(required(native), packed.size)[:] = packed.pack(given.read(bytes_at(required(normal), given.size)))

@@ -7,7 +7,7 @@ from typing import Any
 from rknnzero_sys import constants as c
 from rknnzero_sys import ffi
 
-from . import _layout_rules
+from . import _layout_rules as rules
 from ._calls_context import check_model_is_kept
 from ._context import Binding, Port
 from ._misuse import Refused, bad_argument, bad_state
@@ -109,7 +109,7 @@ def _mode(tensor: Tensor, attr: Any, region: Region) -> Mode:
         mode = output_mode(tensor, attr.type, attr.fmt)
         check_batch_output(tensor, mode.layout.dtype)
         return mode
-    mode = input_mode(tensor, attr.type, attr.fmt, attr.pass_through, _layout_rules.w_stride(tensor), attr.h_stride)
+    mode = input_mode(tensor, attr.type, attr.fmt, attr.pass_through, rules.w_stride(tensor), attr.h_stride)
     if not mode.native and region.place.size < mode.layout.nbytes // tensor.batch_size:
         raise Refused(c.RKNN_ERR_FAIL)
     return mode

@@ -9,7 +9,8 @@ from rknnzero_sys import constants as c
 from rknnzero_sys import ffi
 
 from .._formats.recording_manifest import CURRENT_QUERIES, QUERIES
-from . import _attrs, _layout_rules, _profile
+from . import _attrs, _profile
+from . import _layout_rules as rules
 from ._calls_context import free_sram
 from ._context import Context
 from ._kernel import DRIVER_VERSION
@@ -71,7 +72,7 @@ def _tensor_attr(state: State, context: Context, query: int, attr: Any) -> None:
         raise Refused(c.RKNN_ERR_PARAM_INVALID)
     tensor = tensors[attr.index]
     binding = (context.inputs if is_input else context.outputs)[attr.index].binding
-    changed_by_binding = view == "native" and binding and _layout_rules.native(tensor).fmt != OPAQUE
+    changed_by_binding = view == "native" and binding and rules.native(tensor).fmt != OPAQUE
     if context.model.replay and not changed_by_binding:
         manifest, shape = context.model.replay.manifest, context.model.signatures.index(context.signature)
         answers = manifest["dynamic_attributes"][shape] if dynamic and context.has_shape else manifest["attributes"]
@@ -130,7 +131,7 @@ def _input_range(state: State, context: Context, answer: Any) -> None:
         raise Refused(c.RKNN_ERR_PARAM_INVALID)
     tensors = [signature.inputs[answer.index] for signature in context.model.signatures]
     for row, tensor in enumerate(tensors):
-        layout = _layout_rules.interleaved(tensor, tensor.dtype)
+        layout = rules.interleaved(tensor, tensor.dtype)
         answer.fmt, answer.n_dims = layout.fmt, len(layout.dims)
         answer.dyn_range[row] = layout.dims
     answer.name = tensors[0].name.encode()[: c.RKNN_MAX_NAME_LEN - 1]

@@ -16,13 +16,13 @@ from .._formats.description import MAX_DIMS, TensorDescription, describe
 from .._formats.model_file import DECLARED_START
 from .._formats.recording_file import replacing, writing
 from ._facts import completed
-from ._numbers import FunctionSource, Source
+from ._numbers import Evaluator, FunctionEvaluator
 from ._socs import SOCS
 
 Declaration = Mapping[str, Union[Sequence[int], Mapping[str, Any]]]
 
 # By fingerprint, for every mock in the process. Never emptied: a saved copy can be loaded at any time.
-SOURCES: dict[bytes, Source] = {}
+EVALUATORS: dict[bytes, Evaluator] = {}
 
 
 class DeclaredModel(bytes):
@@ -63,7 +63,7 @@ def declare(
         raise InputError(f"{min(shared)!r} is both an input and an output. Rename one.")
     model = DeclaredModel(_encode(sides, SOCS[str(soc).lower()].platform, unique=function is not None))
     if function is not None:
-        SOURCES[hashlib.sha256(model).digest()] = FunctionSource(function, describe(model))
+        EVALUATORS[hashlib.sha256(model).digest()] = FunctionEvaluator(function, describe(model))
     return model
 
 

@@ -174,7 +174,7 @@ def _check_ready(context: Context) -> None:
             "The shared weights are another model's. If this one was compiled from the same network with "
             "remove_weight=True, say so before loading it: add_model(path, weightless=True)."
         )
-    model.source()
+    model.evaluator()
     if context.flags & c.RKNN_FLAG_MEM_ALLOC_OUTSIDE:
         if context.model.description.batch_size > 1:
             raise bad_state("A batch model takes no external weights. Use RKNN_FLAG_INTERNAL_ALLOC_OUTSIDE.")

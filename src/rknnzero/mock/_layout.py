@@ -30,18 +30,18 @@ class Layout(NamedTuple):
     c2: int = 0
 
     @property
-    def in_source_order(self) -> bool:
+    def in_graph_order(self) -> bool:
         return self.fmt in (NCHW, UNDEFINED, OPAQUE)
 
     @property
     def nbytes(self) -> int:
-        count = math.prod(self.shape) if self.in_source_order else self.shape[0] * self.c1 * self.plane * self.c2
+        count = math.prod(self.shape) if self.in_graph_order else self.shape[0] * self.c1 * self.plane * self.c2
         return count * self.dtype.itemsize
 
     @property
     def dims(self) -> tuple[int, ...]:
         """As a query reports them."""
-        if self.in_source_order:
+        if self.in_graph_order:
             return self.shape
         n, channels, height, width = self.shape
         if self.fmt == NHWC:
@@ -53,7 +53,7 @@ class Layout(NamedTuple):
     def read(self, memory: Array) -> Array:
         """A fresh array of `shape` from bytes."""
         elements = memory[: self.nbytes].view(self.dtype)
-        if self.in_source_order:
+        if self.in_graph_order:
             return elements.reshape(self.shape).copy()
         n, channels, height, width = self.shape
         return self._pixels(elements).reshape(n, -1, height, width)[:, :channels].copy()
@@ -61,7 +61,7 @@ class Layout(NamedTuple):
     def write(self, memory: Array, values: Array) -> None:
         """Store an array of `shape` in bytes, with junk in the padding."""
         elements = memory[: self.nbytes].view(self.dtype)
-        if self.in_source_order:
+        if self.in_graph_order:
             elements[:] = values.reshape(-1)
             return
         memory[: self.nbytes] = JUNK

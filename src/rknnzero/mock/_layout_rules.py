@@ -42,14 +42,14 @@ def w_stride(tensor: Tensor) -> int:
     return round_up(tensor.shape[3], lanes(tensor)) if is_image(tensor) else tensor.shape[3]
 
 
-def source_order(tensor: Tensor, dtype: np.dtype[Any]) -> Layout:
+def graph_order(tensor: Tensor, dtype: np.dtype[Any]) -> Layout:
     return Layout(tensor.shape, dtype, NCHW if len(tensor.shape) == 4 else UNDEFINED)
 
 
 def interleaved(tensor: Tensor, dtype: np.dtype[Any], row: int = 0, rows: int = 0) -> Layout:
     """NHWC if the tensor is 4-D, packed unless `row` (pixels) or `rows` (per image) say otherwise."""
     if len(tensor.shape) != 4:
-        return source_order(tensor, dtype)
+        return graph_order(tensor, dtype)
     _, channels, height, width = tensor.shape
     row = row or width
     return Layout(tensor.shape, dtype, NHWC, row, row * max(rows, height), 1, channels)
@@ -61,7 +61,7 @@ def native(tensor: Tensor) -> Layout:
     if is_image(tensor):
         return interleaved(tensor, tensor.dtype, w_stride(tensor))
     if not _on_npu(tensor):
-        return source_order(tensor, tensor.dtype)
+        return graph_order(tensor, tensor.dtype)
     _, channels, height, width = tensor.shape
     c2 = lanes(tensor)
     if tensor.is_input:

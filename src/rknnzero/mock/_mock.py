@@ -26,7 +26,7 @@ from ._faults import Fault
 from ._kernel import REQUESTS, MockKernel
 from ._library import MockLibrary
 from ._model import choose_soc, graph_beside
-from ._numbers import FunctionSource, OnnxSource, Source
+from ._numbers import Evaluator, FunctionEvaluator, OnnxEvaluator
 from ._region import Place, place_of
 from ._replay import Replay, recording_beside
 from ._socs import SOCS
@@ -108,13 +108,13 @@ class MockRuntime:
 
         `function` stands for the graph: it gets one array for each input, normalised and in the graph's layout, and
         returns an array, a sequence of them or a dict by name. `recording` replays a board's attributes and runs.
-        With no source, it is NAME.rknnrec or else NAME.onnx beside the model.
+        Without any of them, it is NAME.rknnrec or else NAME.onnx beside the model.
 
         What a file may not tell applies to later loads. `tensors` gives the dtype, scale, zero_point, mean, std or
         layout of tensors by name. `on_cpu` names those whose layer runs on the CPU. `weightless` says that it was
         compiled with `remove_weight=True`, and so may use another model's weights.
         """
-        if sum(source is not None for source in (onnx, function, recording)) > 1:
+        if sum(given is not None for given in (onnx, function, recording)) > 1:
             raise InputError("A model has one source of numbers. Give either `onnx`, `function` or `recording`.")
         if function is not None and not callable(function):
             raise InputError(f"`function` must be callable, and {function!r} is not.")
@@ -123,19 +123,19 @@ class MockRuntime:
         path = os.fsdecode(path)
         facts = complete(describe(path), tensors, on_cpu)._replace(weightless=bool(weightless))
         description = facts.description
-        source: Source | Replay
+        evaluator: Evaluator | Replay
         if onnx is None and function is None and recording is None:
             recording = recording_beside(path)
         if function is not None:
-            source = FunctionSource(function, description)
+            evaluator = FunctionEvaluator(function, description)
         elif recording is not None:
             recording = recording if isinstance(recording, Recording) else Recording.load(recording)
             recording.check_model(path)
-            source = Replay(recording, facts, choose_soc(description, None))
+            evaluator = Replay(recording, facts, choose_soc(description, None))
         else:
-            source = OnnxSource(graph_beside(path) if onnx is None else os.fsdecode(onnx), description)
+            evaluator = OnnxEvaluator(graph_beside(path) if onnx is None else os.fsdecode(onnx), description)
         key = fingerprint(path, 0, description.size)
-        self._state.sources[key], self._state.facts[key] = source, facts
+        self._state.evaluators[key], self._state.facts[key] = evaluator, facts
 
     @property
     def job_time(self) -> float | Sequence[float]:

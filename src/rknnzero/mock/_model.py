@@ -17,11 +17,12 @@ from .._errors import ModelError, StateError, UnsupportedError
 from .._formats.description import ModelDescription, TensorDescription, describe
 from .._formats.model_file import open_model
 from .._formats.recording import Recording, fingerprint
-from . import _declared, _layout_rules
+from . import _declared
+from . import _layout_rules as rules
 from ._facts import Facts
 from ._misuse import Refused
 from ._modes import Fed
-from ._numbers import OnnxSource, Source
+from ._numbers import Evaluator, OnnxEvaluator
 from ._replay import Replay, recording_beside
 from ._socs import SOCS, Soc
 from ._tensor import TYPE_CODES, Signature, Tensor
@@ -38,7 +39,7 @@ class Model:
         offset: int,
         size: int | None,
         soc: Soc | None,
-        sources: Mapping[bytes, Source | Replay],
+        evaluators: Mapping[bytes, Evaluator | Replay],
         facts: Mapping[bytes, Facts],
     ) -> None:
         description = _describe(model, offset, size)
@@ -56,24 +57,24 @@ class Model:
         for tensor in description.inputs + description.outputs:
             if not tensor.name.isascii():
                 raise ModelError(f"The runtime aborts on a tensor name that is not ASCII. Rename {tensor.name!r}.")
-        self._sources = sources
-        source = self._given_source()
-        if source is None and self.path and (beside := recording_beside(self.path)):
+        self._evaluators = evaluators
+        evaluator = self._given_evaluator()
+        if evaluator is None and self.path and (beside := recording_beside(self.path)):
             recording = Recording.load(beside)
             recording.check_model(model, offset, size)
-            source = Replay(recording, told, self.soc)
-        self.replay = source if isinstance(source, Replay) else None
+            evaluator = Replay(recording, told, self.soc)
+        self.replay = evaluator if isinstance(evaluator, Replay) else None
         self.signatures = self.replay.signatures if self.replay else self._signatures_by_rule()
         self._graph_path = graph_beside(self.path) if self.path else None
-        self._graph: Source | None = None
-        if not (self._given_source() or self.replay) and self._graph_path and os.path.exists(self._graph_path):
+        self._graph: Evaluator | None = None
+        if not (self._given_evaluator() or self.replay) and self._graph_path and os.path.exists(self._graph_path):
             # Now, because the first run may be on a pool's worker while the interpreter exits.
             with contextlib.suppress(Exception):  # that run reports it
                 importlib.import_module("onnxruntime")
 
         # Estimates: only the compiled graph knows the true sizes.
         self.weight_size = round_up(description.size, 64)
-        largest = max(sum(_layout_rules.native(t).nbytes for t in ins + outs) for ins, outs in self.signatures)
+        largest = max(sum(rules.native(t).nbytes for t in ins + outs) for ins, outs in self.signatures)
         self.internal_size = round_up(largest, 64)
         if self.replay:
             sizes = self.replay.manifest["memory"]
@@ -102,17 +103,17 @@ class Model:
             made.append(Tensor(tensor, position, is_input, dims, self.description.batch_size, dtype, self.soc, on_cpu))
         return tuple(made)
 
-    def _given_source(self) -> Source | Replay | None:
-        return self._sources.get(self.fingerprint) or _declared.SOURCES.get(self.fingerprint)
+    def _given_evaluator(self) -> Evaluator | Replay | None:
+        return self._evaluators.get(self.fingerprint) or _declared.EVALUATORS.get(self.fingerprint)
 
-    def source(self) -> Source | Replay:
+    def evaluator(self) -> Evaluator | Replay:
         """Looked up at each run, so that `add_model` also helps a model that is already loaded."""
-        if source := self._given_source() or self.replay or self._graph:
-            if isinstance(source, Replay) and source.signatures != self.signatures:
+        if evaluator := self._given_evaluator() or self.replay or self._graph:
+            if isinstance(evaluator, Replay) and evaluator.signatures != self.signatures:
                 raise StateError("The model was loaded before its recording was added. Load it again.")
-            return source
+            return evaluator
         if self._graph_path and os.path.exists(self._graph_path):
-            self._graph = OnnxSource(self._graph_path, self.description)
+            self._graph = OnnxEvaluator(self._graph_path, self.description)
             return self._graph
         beside = f"Put its ONNX graph at {self._graph_path}, or call" if self._graph_path else "Call"
         raise ModelError(
@@ -121,20 +122,20 @@ class Model:
         )
 
     def compute(self, signature: Signature, inputs: Sequence[Fed]) -> list[Array]:
-        """The outputs, as `Mode.write` takes them. A batch model runs its source once for each sample."""
-        source = self.source()
-        if isinstance(source, Replay):
-            return source.outputs(inputs)
+        """The outputs, as `Mode.write` takes them. A batch model runs its evaluator once for each sample."""
+        evaluator = self.evaluator()
+        if isinstance(evaluator, Replay):
+            return evaluator.outputs(inputs)
         samples = [np.split(fed.tensor.dequantize(fed.stored()), fed.tensor.batch_size) for fed in inputs]
         results = [
-            source([tensor.as_source(array) for tensor, array in zip(signature.inputs, sample)])
+            evaluator([tensor.for_graph(array) for tensor, array in zip(signature.inputs, sample)])
             for sample in zip(*samples)
         ]
         return [_stored_output(tensor, parts) for tensor, parts in zip(signature.outputs, zip(*results))]
 
 
 def _stored_output(tensor: Tensor, parts: Sequence[Array]) -> Array:
-    expected = tensor.as_source(np.broadcast_to(0, tensor.sample_shape)).shape
+    expected = tensor.for_graph(np.broadcast_to(0, tensor.sample_shape)).shape
     for part in parts:
         if (part.shape or (1,)) != (expected or (1,)):
             raise ModelError(

@@ -12,7 +12,7 @@ from rknnzero_sys import constants as c
 from .._base.arrays import Array
 from .._errors import UnsupportedError
 from .._formats.attr import DTYPES, LAYOUTS
-from . import _layout_rules
+from . import _layout_rules as rules
 from ._layout import NC1HWC2, NCHW, NHWC, OPAQUE, Layout
 from ._misuse import Refused, bad_argument
 from ._tensor import Tensor
@@ -39,7 +39,7 @@ class Mode(NamedTuple):
         values, native = self.layout.read(memory), self.native
         if not native and values.dtype == self.tensor.dtype and self.tensor.description.scale is not None:
             # The runtime takes an int8 image as pixels less 128, and any other such tensor as already quantised.
-            native = values.dtype != np.int8 or not _layout_rules.is_image(self.tensor)
+            native = values.dtype != np.int8 or not rules.is_image(self.tensor)
             values = values if native else values.astype(np.int16) + 128
         return Fed(self.tensor, values, native)
 
@@ -77,10 +77,10 @@ def input_mode(tensor: Tensor, type_code: int, fmt: int, pass_through: int, row:
     if pass_through:
         if not four_dims and fmt == NHWC:
             raise Refused(c.RKNN_ERR_FAIL)
-        layout = _layout_rules.native(tensor)
+        layout = rules.native(tensor)
         if layout.fmt == OPAQUE:
             raise _unexplained(tensor)
-        if layout.fmt == NC1HWC2 and layout.plane != _layout_rules.padded_plane(layout.plane):
+        if layout.fmt == NC1HWC2 and layout.plane != rules.padded_plane(layout.plane):
             raise bad_argument(
                 f"The runtime pads the planes of {tensor.label} to 4 pixels and does not report it. "
                 "Give it as NHWC, without pass_through."
@@ -93,11 +93,11 @@ def input_mode(tensor: Tensor, type_code: int, fmt: int, pass_through: int, row:
         raise bad_argument(f"The runtime fails to convert the {kind} {tensor.label}. Give it with pass_through.")
     dtype = _checked_dtype(tensor, type_code, _input_dtypes(tensor))
     if four_dims and fmt == NCHW and not tensor.holds_reals:
-        return Mode(tensor, _layout_rules.source_order(tensor, dtype), native=False, zero_copy=False)
+        return Mode(tensor, rules.graph_order(tensor, dtype), native=False, zero_copy=False)
     if four_dims and fmt != NHWC:
         raise bad_argument(f"The runtime ignores {tensor.label} given as {LAYOUTS.get(fmt, fmt)}. Give it as NHWC.")
-    zero_copy = _layout_rules.is_image(tensor) and tensor.dtype == np.int8 and dtype == np.uint8
-    return Mode(tensor, _layout_rules.interleaved(tensor, dtype, row, rows), native=False, zero_copy=zero_copy)
+    zero_copy = rules.is_image(tensor) and tensor.dtype == np.int8 and dtype == np.uint8
+    return Mode(tensor, rules.interleaved(tensor, dtype, row, rows), native=False, zero_copy=zero_copy)
 
 
 def output_mode(tensor: Tensor, type_code: int, fmt: int) -> Mode:
@@ -106,17 +106,17 @@ def output_mode(tensor: Tensor, type_code: int, fmt: int) -> Mode:
         allowed += ["uint8"] if fmt == NHWC else ["uint8", "float16"]
     if tensor.dtype == np.bool_ and type_code == c.RKNN_TENSOR_INT8:  # Its native type.
         type_code = c.RKNN_TENSOR_BOOL
-    dtype, native = _checked_dtype(tensor, type_code, allowed), _layout_rules.native(tensor)
+    dtype, native = _checked_dtype(tensor, type_code, allowed), rules.native(tensor)
     if native.fmt == OPAQUE:
         if fmt == NC1HWC2:
             raise _unexplained(tensor)
     elif dtype == native.dtype and (fmt == native.fmt or len(tensor.shape) != 4):
-        return Mode(tensor, _layout_rules.bound_native_output(tensor), native=True, zero_copy=True)
+        return Mode(tensor, rules.bound_native_output(tensor), native=True, zero_copy=True)
     if len(tensor.shape) == 4 and fmt not in (NCHW, NHWC, NC1HWC2):
         raise bad_argument(f"The {tensor.label} is 4-D. Bind it as NCHW, NHWC or NC1HWC2.")
     if len(tensor.shape) == 4 and fmt == NHWC and tensor.on_cpu:
         raise bad_argument(f"The runtime garbles a CPU layer's {tensor.label} as NHWC. Bind it as NCHW.")
-    layout = (_layout_rules.interleaved if fmt == NHWC else _layout_rules.source_order)(tensor, dtype)
+    layout = (rules.interleaved if fmt == NHWC else rules.graph_order)(tensor, dtype)
     return Mode(tensor, layout, native=False, zero_copy=False)
 
 

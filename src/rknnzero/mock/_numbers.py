@@ -1,4 +1,4 @@
-"""Where a model's numbers come from. Each source maps the source model's inputs to its outputs."""
+"""Where a model's numbers come from. Each evaluator maps the graph's inputs to its outputs."""
 
 from __future__ import annotations
 
@@ -12,13 +12,13 @@ from .._base.arrays import Array
 from .._errors import ModelError, UnsupportedError
 from .._formats.description import ModelDescription, TensorDescription
 
-Source = Callable[[Sequence[Array]], Sequence[Array]]
+Evaluator = Callable[[Sequence[Array]], Sequence[Array]]
 
 _ONNX_DTYPES = {"float": "float32", "double": "float64"}
-_USE_THE_SOURCE = "Give the graph that the .rknn file was compiled from, or use add_model(path, function=...)."
+_USE_THE_GRAPH = "Give the graph that the .rknn file was compiled from, or use add_model(path, function=...)."
 
 
-class OnnxSource:
+class OnnxEvaluator:
     def __init__(self, path: str, description: ModelDescription) -> None:
         self._path = path
         self._session = _open_session(path)
@@ -55,7 +55,7 @@ class OnnxSource:
                 raise self._mismatch(f"its {side} {tensor.name!r} has shape {dims}, not {list(tensor.shape)}")
 
     def _mismatch(self, difference: str) -> ModelError:
-        return ModelError(f"{self._path} does not match the model: {difference}. {_USE_THE_SOURCE}")
+        return ModelError(f"{self._path} does not match the model: {difference}. {_USE_THE_GRAPH}")
 
 
 def _fits(dims: Sequence[Any], shape: tuple[int, ...]) -> bool:
@@ -69,7 +69,7 @@ def _dtype(node: Any) -> str:
 
 def _open_session(path: str) -> Any:
     if not os.path.isfile(path):
-        raise ModelError(f"The ONNX graph {path} is missing. {_USE_THE_SOURCE}")
+        raise ModelError(f"The ONNX graph {path} is missing. {_USE_THE_GRAPH}")
     try:
         import onnxruntime
     except ImportError as error:
@@ -83,10 +83,10 @@ def _open_session(path: str) -> Any:
     try:
         return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     except Exception as error:
-        raise ModelError(f"onnxruntime cannot load {path}: {error}. {_USE_THE_SOURCE}") from error
+        raise ModelError(f"onnxruntime cannot load {path}: {error}. {_USE_THE_GRAPH}") from error
 
 
-class FunctionSource:
+class FunctionEvaluator:
     def __init__(self, function: Callable[..., Any], description: ModelDescription) -> None:
         self._function = function
         self._outputs = [tensor.name for tensor in description.outputs]

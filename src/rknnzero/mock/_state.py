@@ -16,7 +16,7 @@ from ._facts import Facts
 from ._kernel import MockKernel
 from ._memory import Memory
 from ._misuse import Refused, bad_state
-from ._numbers import Source
+from ._numbers import Evaluator
 from ._replay import Replay
 from ._socs import Soc
 
@@ -34,7 +34,7 @@ class State:
         self.cores = Cores()
         self.fences: dict[int, int] = {}  # Inodes by fd.
         self.stillborn: set[int] = set()  # The contexts that a failed rknn_init left behind.
-        self.sources: dict[bytes, Source | Replay] = {}
+        self.evaluators: dict[bytes, Evaluator | Replay] = {}
         self.facts: dict[bytes, Facts] = {}
         self.contexts: dict[int, Context] = {}
         self.output_buffers: dict[int, Any] = {}  # From rknn_outputs_get, by address, until released.

@@ -21,7 +21,7 @@ class Tensor(NamedTuple):
     description: TensorDescription
     position: int
     is_input: bool
-    sample_shape: tuple[int, ...]  # The source model's shape, as NCHW if it is 4-D.
+    sample_shape: tuple[int, ...]  # The graph's shape, as NCHW if it is 4-D.
     batch_size: int
     dtype: np.dtype[Any]
     soc: Soc
@@ -42,8 +42,8 @@ class Tensor(NamedTuple):
         first, *rest = self.sample_shape or (1,)
         return (first * self.batch_size, *rest)
 
-    def as_source(self, sample: Array) -> Array:
-        """One sample in the source model's shape and order."""
+    def for_graph(self, sample: Array) -> Array:
+        """One sample in the graph's shape and order."""
         sample = sample.reshape(self.sample_shape)
         return sample.transpose(0, 2, 3, 1) if self.description.layout == "NHWC" else sample
 

@@ -40,9 +40,8 @@ def selftest(
             for key in QUESTIONS:
                 answers.append(ask(key, soc, facts.backend))
                 advance()
-        known = {
-            name: value for name, value in facts._asdict().items() if name != "library"
-        }  # a path can name its user
+        # The library's path is left out, because it can hold the user's name.
+        known = {name: value for name, value in facts._asdict().items() if name != "library"}
         machine = {**known, "clock": facts.clock and facts.clock._asdict(), "kernel": os.uname().release}
         return {"version": JSON_VERSION, "rknnzero": rz.__version__, "machine": machine, "answers": answers}
 

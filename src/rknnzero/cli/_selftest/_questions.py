@@ -133,17 +133,17 @@ def native_rows(bench: Bench) -> str:
     with contextlib.ExitStack() as stack:
         call("rknn_init", context, path, 0, 0, ffi.NULL)
         stack.callback(runtime.rknn_destroy, context[0])
-        source, result = attrs = [ffi.new("rknn_tensor_attr *") for _ in range(2)]
+        fed, result = attrs = [ffi.new("rknn_tensor_attr *") for _ in range(2)]
         for command, attr in zip((c.RKNN_QUERY_INPUT_ATTR, c.RKNN_QUERY_NATIVE_OUTPUT_ATTR), attrs):
             call("rknn_query", context[0], command, attr, ffi.sizeof(attr[0]))
-        source.type, views = c.RKNN_TENSOR_UINT8, []
+        fed.type, views = c.RKNN_TENSOR_UINT8, []
         for attr in attrs:
             if (mem := runtime.rknn_create_mem(context[0], 1 << 16)) == ffi.NULL:
                 raise rz.AllocationError("rknn_create_mem failed")
             stack.callback(runtime.rknn_destroy_mem, context[0], mem)
             call("rknn_set_io_mem", context[0], mem, attr)
             views.append(np.frombuffer(ffi.buffer(mem.virt_addr, 1 << 16), np.uint8))
-        image, stride = bench.image((1, height, width, 3)), source.w_stride or width
+        image, stride = bench.image((1, height, width, 3)), fed.w_stride or width
         views[0][: height * stride * 3].reshape(height, stride, 3)[:, :width] = image[0]
         call("rknn_run", context[0], ffi.NULL)
         stored = views.pop().view(np.int8).astype(np.float32)
