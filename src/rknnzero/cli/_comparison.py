@@ -1,7 +1,5 @@
 """How close an output is to its reference."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple

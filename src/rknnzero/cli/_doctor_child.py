@@ -1,7 +1,5 @@
 """Runs in doctor's child process: loads a model, runs it once, and reports each stage as a line of JSON."""
 
-from __future__ import annotations
-
 import json
 import os
 import time

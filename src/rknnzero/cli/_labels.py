@@ -1,7 +1,5 @@
 """Labels files: one name on each line, in the order of the scores."""
 
-from __future__ import annotations
-
 import json
 import re
 import unicodedata

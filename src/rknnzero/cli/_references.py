@@ -1,7 +1,5 @@
 """What `verify` compares with: an ONNX graph, or the vendor's RKNNLite."""
 
-from __future__ import annotations
-
 import importlib.util
 import subprocess
 import sys

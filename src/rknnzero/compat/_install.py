@@ -1,7 +1,5 @@
 """Making `import rknnlite.api` find the drop-in."""
 
-from __future__ import annotations
-
 import sys
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec

@@ -1,7 +1,5 @@
 """The tensor attributes that programs read from `RKNNLite.rknn_runtime`."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

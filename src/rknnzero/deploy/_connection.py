@@ -1,7 +1,5 @@
 """Commands on one pyinfra host."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any, Callable
 

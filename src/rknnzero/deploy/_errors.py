@@ -1,7 +1,5 @@
 """Deployment's exception."""
 
-from __future__ import annotations
-
 from .. import Error
 
 

@@ -1,7 +1,5 @@
 """Calling the program in `_board` on a board. It and its request travel on stdin, so no shell reads a name."""
 
-from __future__ import annotations
-
 import base64
 import functools
 import json

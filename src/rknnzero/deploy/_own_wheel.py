@@ -1,7 +1,5 @@
 """rknnzero's own wheel, made from the running copy: a package of that name in a registry would be a stranger's."""
 
-from __future__ import annotations
-
 import base64
 import hashlib
 import importlib.metadata

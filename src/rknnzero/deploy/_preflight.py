@@ -1,7 +1,5 @@
 """Judging what a board says about itself."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from . import _system_files

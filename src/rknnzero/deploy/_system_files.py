@@ -1,7 +1,5 @@
 """The text of the systemd unit and the udev rule."""
 
-from __future__ import annotations
-
 import re
 
 RULE = "etc/udev/rules.d/99-rknnzero.rules"

@@ -1,7 +1,5 @@
 """The block and the cursors that all arenas share."""
 
-from __future__ import annotations
-
 from .._base.checks import whole_number
 from .._base.guard import guarded
 from .._errors import AllocationError, StateError

@@ -1,7 +1,5 @@
 """The two kinds of arena memory, after TensorFlow Lite Micro's buffer allocator interfaces."""
 
-from __future__ import annotations
-
 import abc
 
 from ._allocator import DEFAULT_ALIGNMENT, Allocator

@@ -1,7 +1,5 @@
 """Arenas: one block from upstream, handed out by moving cursors. The design is TensorFlow Lite Micro's."""
 
-from __future__ import annotations
-
 from .._base.guard import guarded
 from ._allocator import DEFAULT_ALIGNMENT
 from ._arena_block import ArenaBlock

@@ -1,7 +1,5 @@
 """One fixed block of memory, as a source."""
 
-from __future__ import annotations
-
 import bisect
 import functools
 

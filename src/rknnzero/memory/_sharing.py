@@ -4,8 +4,6 @@ A message comes with two fds: the dma-buf, and the writing end of a pipe. The re
 it uses the memory, so the sender sees the end of the pipe when it is done, also if it dies.
 """
 
-from __future__ import annotations
-
 import array
 import errno
 import functools

@@ -1,7 +1,5 @@
 """Dma-bufs made of ordinary pages by the mainline kernel's /dev/udmabuf."""
 
-from __future__ import annotations
-
 import errno
 import fcntl
 import mmap

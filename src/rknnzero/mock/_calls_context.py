@@ -1,7 +1,5 @@
 """The C functions that make, configure, run and destroy contexts."""
 
-from __future__ import annotations
-
 import os
 import tempfile
 from typing import Any

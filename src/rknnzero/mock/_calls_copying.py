@@ -1,7 +1,5 @@
 """The C functions that copy tensors in and out."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

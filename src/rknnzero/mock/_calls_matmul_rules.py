@@ -1,7 +1,5 @@
 """Which matrix products an SoC and a version take, and how their matrices lie in memory."""
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 

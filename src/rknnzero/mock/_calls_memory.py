@@ -1,7 +1,5 @@
 """The C functions that describe memory and bind it."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from rknnzero_sys import constants as c

@@ -1,7 +1,5 @@
 """rknn_query."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

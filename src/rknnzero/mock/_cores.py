@@ -1,7 +1,5 @@
 """The NPU's cores, which jobs hold for a time."""
 
-from __future__ import annotations
-
 import threading
 import time
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """What a program has left open."""
 
-from __future__ import annotations
-
 from ._context import Context
 from ._kernel import RUNTIME_HEAP
 from ._region import Place, place_of

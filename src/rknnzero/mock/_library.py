@@ -1,7 +1,5 @@
 """The table of C functions: the one door through which every call enters the mock."""
 
-from __future__ import annotations
-
 from contextlib import nullcontext
 from functools import partial
 from typing import Any

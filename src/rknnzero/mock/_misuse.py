@@ -1,7 +1,5 @@
 """The ways in which a call can end badly."""
 
-from __future__ import annotations
-
 from .._errors import InputError, StateError
 
 

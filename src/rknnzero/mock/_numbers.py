@@ -1,7 +1,5 @@
 """Where a model's numbers come from. Each evaluator maps the graph's inputs to its outputs."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """The text of RKNN_QUERY_PERF_DETAIL. The mock knows no layers, so one row stands for the whole model."""
 
-from __future__ import annotations
-
 from ._context import Context
 from ._tensor import Tensor
 

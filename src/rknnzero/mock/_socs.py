@@ -1,7 +1,5 @@
 """What differs between SoCs."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from rknnzero_sys import constants as c

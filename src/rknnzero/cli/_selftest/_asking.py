@@ -1,7 +1,5 @@
 """Each question gets a process of its own, so that a crash or a hang is an answer too."""
 
-from __future__ import annotations
-
 import json
 import os
 import signal

@@ -3,8 +3,6 @@
 scripts/make_selftest_models.py compiles it into models.zip, in the forms of `SHAPES`.
 """
 
-from __future__ import annotations
-
 import os
 import zipfile
 from typing import Any
