@@ -1,4 +1,4 @@
-"""Parts of the runtime that its vendor declares and does not support. **Experimental**: no board has run them.
+"""Parts of the runtime that its vendor declares and does not support. **Experimental**: they may fail on a board.
 
 `Pool` overlaps work without any of this.
 """
