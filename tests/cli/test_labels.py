@@ -51,6 +51,12 @@ def test_the_first_label_may_be_in_any_script(first, newline, mark, encoding, tm
     assert read_labels(tmp_path / "labels") == [first, *NAMES]
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_a_bom_counts_for_more_than_a_letter_that_looks_like_a_line_end(encoding, tmp_path):
+    (tmp_path / "labels").write_bytes("\ufeff\u0d00a\nb".encode(encoding))
+    assert read_labels(tmp_path / "labels") == ["\u0d00a", "b"]
+
+
 @pytest.mark.parametrize(
     ("data", "message"),
     [

@@ -1,5 +1,7 @@
 """Cores, flags, shared weights, offsets and queries."""
 
+import sys
+
 import numpy as np
 import pytest
 
@@ -151,3 +153,19 @@ def test_weights_that_would_give_wrong_numbers_are_not_shared(backend, tmp_path)
         rz.Session(models.path("cpu_only_i8_v250"), weights_from=donor, weightless=True).close()
     with rz.Session(model, backend=backend, external="scratch") as donor, pytest.raises(rz.UnsupportedError):
         rz.Session(model, weights_from=donor)
+
+
+def test_a_session_loads_under_a_debugger():
+    """A debugger that shows a frame's variables changes the dict behind `locals()`."""
+
+    def show_variables(frame, event, argument):
+        return show_variables if "options" in frame.f_code.co_varnames and frame.f_locals else None
+
+    previous = sys.gettrace()
+    sys.settrace(show_variables)
+    try:
+        session = rz.Session(models.path("cpu_only_i8"), backend="mock", input_dtypes="float16")
+    finally:
+        sys.settrace(previous)
+    with session:
+        assert session.inputs[0].dtype == "float16"

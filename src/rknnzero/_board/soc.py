@@ -9,6 +9,7 @@ _ONE_CORE = ("rv1106", "rv1106b", "rv1126b", "rk2118")
 
 
 def family(soc: str) -> str:
+    """For a name as `Kernel.soc` gives it. `soc_family` takes them as people write them."""
     return _FAMILIES.get(soc, soc)
 
 

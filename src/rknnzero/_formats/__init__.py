@@ -1,1 +1,1 @@
-"""PathOrBytes files, recordings and the records in them. Nothing here needs a runtime."""
+"""Model files, recordings and the records in them. Nothing here needs a runtime."""

@@ -102,9 +102,7 @@ class MatmulEngine:
             step()
         if self._bound.get(job.context) is not job:
             self._bind(job)
-        elif (
-            not self._is_observed_runtime
-        ):  # the manuals of runtimes after 1.5.2 want a new bind whenever A has changed
+        elif not self._is_observed_runtime:  # later runtimes' manuals want a new bind whenever A has changed
             job.context.call("rknn_matmul_set_io_mem", *job.binds["A"], doing="for A")
         job.context.call("rknn_matmul_run")
         for step in job.after:

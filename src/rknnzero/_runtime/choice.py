@@ -21,7 +21,7 @@ BackendChoice = Union[str, "MockRuntime", Backend, None]
 overrides: list[Backend] = []
 
 
-class _Board(NamedTuple):
+class _RealBackend(NamedTuple):
     name: str
     runtime: Runtime
     kernel: Kernel
@@ -34,7 +34,7 @@ def choose(backend: BackendChoice = None) -> Backend:
             return overrides[-1]
         where, backend = "RKNNZERO_BACKEND", os.environ.get("RKNNZERO_BACKEND") or _automatic()
     if backend == "rknn":
-        return _board(os.environ.get("RKNNZERO_LIBRARY"))
+        return _real_backend(os.environ.get("RKNNZERO_LIBRARY"))
     if backend == "mock":
         return overrides[-1] if overrides else _shared_mock()
     if isinstance(backend, (str, type)) or not (hasattr(backend, "runtime") and hasattr(backend, "kernel")):
@@ -66,7 +66,7 @@ def _shared_mock() -> Backend:
 
 
 @functools.cache
-def _board(library_path: str | None) -> Backend:
+def _real_backend(library_path: str | None) -> Backend:
     try:
         library = rknnzero_sys.load(library_path or None)
     except rknnzero_sys.LibraryError as error:
@@ -77,4 +77,4 @@ def _board(library_path: str | None) -> Backend:
     kernel = LinuxKernel()
     if problem := kernel.explain_missing_npu():
         raise DeviceError(problem)
-    return _Board("rknn", RealRuntime(library), kernel)
+    return _RealBackend("rknn", RealRuntime(library), kernel)

@@ -304,8 +304,8 @@ class Engine:
                 self._attach(slot, slot.bound_slice)
         caches, options = self._caches, self.options
         self._before = [slot.recheck for slot in self.inputs + self.outputs if slot.recheck]
-        shared = self._scratch_lock is not None
-        self._before += before_run(caches, self.inputs, self._scratch, is_shared=shared, flush=options.flush_inputs)
+        shared, flush = self._scratch_lock is not None, options.flush_inputs
+        self._before += before_run(caches, self.inputs, self._scratch, scratch_is_shared=shared, flush=flush)
         self._before += [slot.stage_step() for slot in self.inputs if slot.staged]
         self._after = [slot.stage_step() for slot in self.outputs if slot.staged]
         syncs = after_run(caches, self.outputs, runtime_invalidates=options.flush_outputs)

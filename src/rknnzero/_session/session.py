@@ -97,7 +97,8 @@ class Session(ModelOwner):
         offset: int = 0,
         size: int | None = None,
     ) -> None:
-        options = Options(**{name: value for name, value in locals().items() if name in Options._fields})
+        given = locals()
+        options = Options(*(given[name] for name in Options._fields))
         self._start(Engine(load(model, options, check=check_options)))
 
     def _start(self, engine: Engine) -> None:

@@ -10,9 +10,9 @@ from .slot import Slot
 
 
 def before_run(
-    caches: Caches, inputs: list[Slot], scratch: Buffer | None, *, is_shared: bool, flush: bool
+    caches: Caches, inputs: list[Slot], scratch: Buffer | None, *, scratch_is_shared: bool, flush: bool
 ) -> list[Step]:
-    """`is_shared` is said of the scratch. Without `flush`, only inputs that the CPU has written are flushed."""
+    """Without `flush`, only inputs that the CPU has written are flushed."""
     flushed, refreshed = [], []
     for slot, where in _ranges(inputs):
         # A device may have written what the CPU is about to read.
@@ -20,7 +20,7 @@ def before_run(
             refreshed.append(where)
         if slot.zero_copy and flush and not caches.runtime_syncs(where.mapping):
             flushed.append(where)
-    if scratch is not None and (is_shared or not caches.runtime_syncs(mapping_of(scratch))):
+    if scratch is not None and (scratch_is_shared or not caches.runtime_syncs(mapping_of(scratch))):
         # Another model's CPU layers may have left it dirty. The vendor's example for 2.x flushes it too.
         flushed.append(Range.of(scratch, scratch.size))
     written = [] if flush else [where for slot, where in _ranges(inputs) if slot.cpu_wrote]

@@ -49,7 +49,7 @@ class Storage(NamedTuple):
 
 class Plan(NamedTuple):
     attr: Attr  # the logical tensor
-    quantization: Quantization | None  # the model's
+    quantization: Quantization | None  # the model's own, whatever the buffer holds
     storage: Storage
     bind_type: int
     bind_fmt: int

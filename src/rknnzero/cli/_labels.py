@@ -8,8 +8,8 @@ from pathlib import Path
 
 import rknnzero as rz
 
-# The first line end of UTF-16 text. A pair of zero bytes before it would mean UTF-32.
-_UTF16_LINE_END = re.compile(rb"(?:(?!\0\0)..){0,32768}?([\r\n]\0|\0[\r\n])", re.DOTALL)
+# The first line end of UTF-16 text that has no BOM. A pair of zero bytes before it would mean UTF-32.
+_UTF16_LINE_END = re.compile(rb"(?!\xff\xfe|\xfe\xff)(?:(?!\0\0)..){0,32768}?([\r\n]\0|\0[\r\n])", re.DOTALL)
 
 
 def read_labels(path: Path) -> list[str]:

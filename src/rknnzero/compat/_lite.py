@@ -131,7 +131,7 @@ class RKNNLite:
                 self._file.close()
 
     def _loaded(self) -> Sessions:
-        if self._sessions is None:
+        if self._sessions is None or self.rknn_runtime is None:  # programs reset the attribute themselves
             raise rz.StateError("no model is loaded. Call init_runtime first, and check that it returns 0")
         return self._sessions
 

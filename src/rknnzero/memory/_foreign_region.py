@@ -48,9 +48,8 @@ def map_region(
             f"multiples of {CACHE_LINE}, and equally far into a page. Give the address of the region's first byte"
         )
     mapping = map_physical(address, size, physical_address, view, sync)
-    if not register_physical(
-        mapping
-    ):  # the runtime knows memory by its address: destroying one descriptor would undo the other
+    # The runtime knows memory by its address, so destroying one of two descriptors there would undo the other.
+    if not register_physical(mapping):
         view.release()
         raise InputError(
             "another Buffer, or a view of one, already covers some of this region. Use a slice of that one, "

@@ -85,7 +85,7 @@ def _tensor_attr(state: State, context: Context, query: int, attr: Any) -> None:
     else:
         _attrs.fill_native_nhwc_output(attr, tensor)
     if state.is_old and tensor.unknown_to_old_runtimes and view == "normal":
-        attr.type = c.RKNN_TENSOR_INT4  # To this version, one past the last type.
+        attr.type = c.RKNN_TENSOR_INT4  # Old runtimes say "unknown" with the code that later became int4's.
 
 
 def _mem_size(state: State, context: Context, info: Any, size: int) -> None:

@@ -54,7 +54,7 @@ class Port:
         self.fed: Fed | None = None  # What rknn_inputs_set gave.
         self.stored: Array | None = None  # What the last run computed, as `Mode.write` takes it.
         self.first_mode: Mode | None = None
-        self.refused = False  # Whether the last bind was.
+        self.refused = False  # Whether the runtime refused the last bind.
 
 
 class Context:

@@ -168,7 +168,7 @@ class Ram:
 
 
 def _differing(these: Array, those: Array) -> Array:
-    return np.flatnonzero((these != those).view(np.uint64))  # A line's eight answers make one word.
+    return np.flatnonzero((these != those).view(np.uint64))  # A line's eight bools are tested as one uint64.
 
 
 def _map(fd: int) -> Array:
