@@ -13,7 +13,7 @@ from ._context import Context, Port
 from ._memory import bytes_at
 from ._misuse import Refused, bad_argument, bad_state
 from ._modes import Fed, Mode, check_batch_output, input_mode
-from ._region import address_of
+from ._span import address_of
 from ._state import State, c_function, required
 from ._tensor import Tensor
 

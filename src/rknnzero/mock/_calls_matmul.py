@@ -17,8 +17,8 @@ from ._context import Context
 from ._memory import bytes_at
 from ._misuse import Refused, bad_argument, bad_state
 from ._model import Model
-from ._region import Region
 from ._socs import SOCS, Soc
+from ._span import Span
 from ._state import State, c_function, required
 from ._tensor import Signature
 
@@ -26,7 +26,7 @@ _INFO, _ATTRS, _SHAPES = "rknn_matmul_info *", "rknn_matmul_io_attr *", "rknn_ma
 
 
 class _Bound(NamedTuple):
-    region: Region
+    span: Span
     copy: Array | None  # What the runtime repacked at the bind, and goes on using.
 
 
@@ -67,15 +67,15 @@ class Matmul(Context):
             if result.element == "int8":
                 scale, zero_point = self.quantization["C"]
                 values = np.clip(np.rint(values / scale) + zero_point, -128, 127)
-            self.bound["C"].region.npu_write(result.pack(values), "matrix C")
-        self.bound["C"].region.runtime_invalidate(result.size, "matrix C")
+            self.bound["C"].span.npu_write(result.pack(values), "matrix C")
+        self.bound["C"].span.runtime_invalidate(result.size, "matrix C")
         self.runs += 1
 
     def _read(self, matrix: Matrix) -> Array:
-        region, copy = self.bound[matrix.name]
+        span, copy = self.bound[matrix.name]
         if matrix.name == "A":  # B is flushed only when it is bound.
-            region.runtime_flush(matrix.size, "matrix A")
-        data = region.npu_read(matrix.size, f"matrix {matrix.name}") if copy is None else copy
+            span.runtime_flush(matrix.size, "matrix A")
+        data = span.npu_read(matrix.size, f"matrix {matrix.name}") if copy is None else copy
         return matrix.read(data).astype(np.float64)
 
     def _real(self, matrix: Matrix) -> Array:
@@ -158,13 +158,13 @@ def rknn_matmul_set_dynamic_shape(state: State, handle: int, shape: Any) -> None
 def rknn_matmul_set_io_mem(state: State, handle: int, mem: Any, attr: Any) -> None:
     context = _matmul(state, handle)
     matrix = context.matrix(required(attr).name)
-    region = state.memory.attach(handle, mem)
+    span = state.memory.attach(handle, mem)
     extent = matrix.size, f"matrix {matrix.name}"
     # 1.5.2 was seen to use A in place. The manuals of later versions want a new bind after each change.
     repacked = matrix.layout != NATIVE and matrix.name in ("B" if state.is_old else "AB")
     if not repacked:
-        region.runtime_flush(*extent)
-    context.bound[matrix.name] = _Bound(region, region.cpu_view(*extent).copy() if repacked else None)
+        span.runtime_flush(*extent)
+    context.bound[matrix.name] = _Bound(span, span.cpu_view(*extent).copy() if repacked else None)
 
 
 @c_function("rknn_context", "rknn_core_mask")

@@ -10,7 +10,7 @@ from ._calls_context import check_model_is_kept
 from ._context import Binding, Port
 from ._misuse import Refused, bad_argument, bad_state
 from ._modes import Mode, check_batch_output, input_mode, output_mode
-from ._region import NO_PHYSICAL_ADDRESS, Region, address_of
+from ._span import NO_PHYSICAL_ADDRESS, Span, address_of
 from ._state import State, c_function, required
 from ._tensor import Tensor
 
@@ -83,45 +83,45 @@ def rknn_set_io_mem(state: State, handle: int, mem: Any, attr: Any) -> None:
         if tensor.name.encode()[: c.RKNN_MAX_NAME_LEN - 1] != name:
             continue
         try:
-            region = state.memory.attach(handle, mem)
-            mode = _mode(tensor, attr, region)
+            span = state.memory.attach(handle, mem)
+            mode = _mode(tensor, attr, span)
         except Refused:
             port.binding, port.refused = None, True
             raise
         mode.check_convertible(old_runtime=state.is_old)
         shape = context.model.signatures.index(context.signature)
-        if region.identity and not region.made_by_runtime and region.shapes.setdefault(address_of(mem), shape) != shape:
+        if span.identity and not span.made_by_runtime and span.shapes.setdefault(address_of(mem), shape) != shape:
             raise bad_state(
                 f"The memory for {tensor.label} was bound under another shape, so the runtime would never release its "
                 "import, and would take a later buffer at that address for it. Make a new descriptor for each shape."
             )
-        _bind(port, mode, region)
+        _bind(port, mode, span)
         if mode.zero_copy and not mode.native:
             context.fused_shapes.add(shape)
         return
     raise Refused(c.RKNN_ERR_FAIL)
 
 
-def _mode(tensor: Tensor, attr: Any, region: Region) -> Mode:
+def _mode(tensor: Tensor, attr: Any, span: Span) -> Mode:
     if not tensor.is_input:
         mode = output_mode(tensor, attr.type, attr.fmt)
         check_batch_output(tensor, mode.layout.dtype)
         return mode
     mode = input_mode(tensor, attr.type, attr.fmt, attr.pass_through, rules.w_stride(tensor), attr.h_stride)
-    if not mode.native and region.place.size < mode.layout.nbytes // tensor.batch_size:
+    if not mode.native and span.place.size < mode.layout.nbytes // tensor.batch_size:
         raise Refused(c.RKNN_ERR_FAIL)
     return mode
 
 
-def _bind(port: Port, mode: Mode, region: Region) -> None:
-    tensor, binding = mode.tensor, Binding(mode, region)
-    if tensor.batch_size > 1 and region.place.offset:
+def _bind(port: Port, mode: Mode, span: Span) -> None:
+    tensor, binding = mode.tensor, Binding(mode, span)
+    if tensor.batch_size > 1 and span.place.offset:
         raise bad_argument(f"A batch model ignores the offset of its {tensor.label}. Give it a buffer of its own.")
     binding.memory()
     if tensor.is_input:
         earlier = port.first_mode
     else:  # An output's mode may change along with its buffer.
-        earlier = port.binding.mode if port.binding and port.binding.region is region else None
+        earlier = port.binding.mode if port.binding and port.binding.span is span else None
     if earlier and (earlier.native, earlier.layout.dtype) != (mode.native, mode.layout.dtype):
         raise bad_state(
             f"The {tensor.label} was bound in another mode before, on this context or on the one it was duplicated "

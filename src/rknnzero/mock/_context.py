@@ -15,7 +15,7 @@ from .._errors import UnsupportedError
 from ._misuse import bad_state
 from ._model import Model
 from ._modes import Fed, Mode
-from ._region import Region
+from ._span import Span
 from ._tensor import Signature, Tensor
 
 SCRATCH_OUTSIDE = c.RKNN_FLAG_MEM_ALLOC_OUTSIDE | c.RKNN_FLAG_INTERNAL_ALLOC_OUTSIDE
@@ -29,11 +29,11 @@ def new_handle() -> int:
 
 class Binding(NamedTuple):
     mode: Mode
-    region: Region
+    span: Span
 
     @property
     def extent(self) -> tuple[int, str]:
-        """Its size and purpose, as a region takes them."""
+        """Its size and purpose, as a span takes them."""
         return self.mode.layout.nbytes, self.mode.tensor.label
 
     @property
@@ -43,7 +43,7 @@ class Binding(NamedTuple):
 
     def memory(self) -> Array:
         """As the CPU sees it."""
-        return self.region.cpu_view(*self.extent)
+        return self.span.cpu_view(*self.extent)
 
 
 class Port:
@@ -68,8 +68,8 @@ class Context:
         self.fused_shapes: set[int] = set()  # Of signatures that had a zero-copy uint8 input, by position.
         self.inputs = [Port() for _ in self.signature.inputs]
         self.outputs = [Port() for _ in self.signature.outputs]
-        self.weights: Region | None = None
-        self.internal: Region | None = None
+        self.weights: Span | None = None
+        self.internal: Span | None = None
         self.weight_owner: Context | None = None
         self.is_duplicate = False
         self.model_bytes: tuple[Any, bytes] | None = None  # The caller's pointer, and how the model there began.
@@ -138,17 +138,17 @@ class Context:
         if error:
             raise error
 
-    def set_weights(self, region: Region) -> None:
+    def set_weights(self, span: Span) -> None:
         if self.model.description.dynamic:
             raise bad_state("A dynamic model takes no external weights. Use RKNN_FLAG_INTERNAL_ALLOC_OUTSIDE.")
         if self.is_duplicate and self.weights:
             raise bad_state("A duplicate inherits its parent's external weights. Do not set them again.")
-        region.cpu_view(self.model.weight_size, WEIGHTS)[:] = self.weight_mark
-        if region.made_by_runtime:
-            region.runtime_flush(self.model.weight_size, WEIGHTS)
-        self.weights = region
+        span.cpu_view(self.model.weight_size, WEIGHTS)[:] = self.weight_mark
+        if span.made_by_runtime:
+            span.runtime_flush(self.model.weight_size, WEIGHTS)
+        self.weights = span
 
-    def set_internal(self, region: Region) -> None:
-        region.checked(self.model.internal_size, INTERNAL)
-        self.internal = region
+    def set_internal(self, span: Span) -> None:
+        span.checked(self.model.internal_size, INTERNAL)
+        self.internal = span
         self.clear_ports()

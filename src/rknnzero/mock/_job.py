@@ -33,17 +33,17 @@ def run(context: Context, cores: Cores, *, blocking: bool, signal: int | None) -
         if not context.flags & c.RKNN_FLAG_DISABLE_FLUSH_INPUT_MEM_CACHE:
             for port in context.inputs:
                 if port.binding and port.binding.mode.zero_copy:
-                    port.binding.region.runtime_flush(*port.binding.extent)
+                    port.binding.span.runtime_flush(*port.binding.extent)
                     if not port.binding.by_npu:  # A CPU layer is about to read it.
-                        port.binding.region.runtime_invalidate(*port.binding.extent)
+                        port.binding.span.runtime_invalidate(*port.binding.extent)
         if blocking:
             _job(context, cores)
             _invalidate(context, outputs)
             return
         for binding in outputs:
-            half_written = binding.region.npu_read(*binding.extent).copy()
+            half_written = binding.span.npu_read(*binding.extent).copy()
             half_written[len(half_written) // 2 :] = JUNK
-            binding.region.npu_write(half_written, binding.mode.tensor.label)
+            binding.span.npu_write(half_written, binding.mode.tensor.label)
         _invalidate(context, outputs)  # The runtime does not wait for the job.
         context.idle.clear()
         threading.Thread(target=_background_job, args=(context, cores, signal), name="mock NPU", daemon=True).start()
@@ -76,8 +76,8 @@ def _invalidate(context: Context, outputs: list[Binding]) -> None:
         for binding in outputs:
             if binding.mode.zero_copy:
                 if not binding.by_npu:
-                    binding.region.runtime_flush(*binding.extent)
-                binding.region.runtime_invalidate(*binding.extent)
+                    binding.span.runtime_flush(*binding.extent)
+                binding.span.runtime_invalidate(*binding.extent)
 
 
 def _job(context: Context, cores: Cores) -> None:
@@ -105,7 +105,7 @@ def _job(context: Context, cores: Cores) -> None:
 
 def _read_input(port: Port) -> Fed:
     if binding := port.binding:
-        return binding.mode.read(binding.region.npu_read(*binding.extent) if binding.by_npu else binding.memory())
+        return binding.mode.read(binding.span.npu_read(*binding.extent) if binding.by_npu else binding.memory())
     assert port.fed is not None
     return port.fed
 
@@ -114,7 +114,7 @@ def _write_output(binding: Binding, stored: Array) -> None:
     if binding.by_npu:
         data = np.empty(binding.mode.layout.nbytes, np.uint8)
         binding.mode.write(data, stored)
-        binding.region.npu_write(data, binding.mode.tensor.label)
+        binding.span.npu_write(data, binding.mode.tensor.label)
     else:
         binding.mode.write(binding.memory(), stored)
 
@@ -122,35 +122,35 @@ def _write_output(binding: Binding, stored: Array) -> None:
 def _mark_scratch(context: Context) -> int:
     """Overwrite it as a real run would, with a mark that shows who else writes there."""
     mark, size = 1 + next(_run_numbers) % 255, context.model.internal_size
-    if region := context.internal:
-        if region.made_by_runtime:
-            region.runtime_flush(size, INTERNAL)
-        ram = region.checked(size, INTERNAL)
+    if span := context.internal:
+        if span.made_by_runtime:
+            span.runtime_flush(size, INTERNAL)
+        ram = span.checked(size, INTERNAL)
         has_cpu_layer = any(tensor.on_cpu for tensor, _ in context.ports())
-        if has_cpu_layer and ram.cached and not region.runtime_can_sync:
+        if has_cpu_layer and ram.cached and not span.runtime_can_sync:
             raise bad_state(
                 "The runtime cannot sync this internal memory between a CPU layer and the NPU. "
                 "Use uncached memory, rknn_create_mem, or a dma-buf on a kernel with partial syncs."
             )
-        if ram.is_dirty(region.start, size):
+        if ram.is_dirty(span.start, size):
             raise bad_state(
                 "The CPU wrote to the internal memory and did not flush it, so its cache can overwrite the NPU's "
                 "work. Flush it before the run."
             )
-        region.npu_write(np.full(size, mark, np.uint8), INTERNAL)
-        ram.evict_clean_lines(region.start, size)
+        span.npu_write(np.full(size, mark, np.uint8), INTERNAL)
+        ram.evict_clean_lines(span.start, size)
     return mark
 
 
 def _check_weights(context: Context) -> None:
-    if region := context.weights:
+    if span := context.weights:
         size, mark = context.model.weight_size, context.weight_mark
-        if (region.cpu_view(size, WEIGHTS) != mark).any():
+        if (span.cpu_view(size, WEIGHTS) != mark).any():
             raise bad_state(
                 "The weight memory has been overwritten, or invalidated before it was flushed. "
                 "Nothing else may use it while the model lives."
             )
-        if (region.npu_read(size, WEIGHTS) != mark).any():
+        if (span.npu_read(size, WEIGHTS) != mark).any():
             raise bad_state("The weights are still in the CPU's cache. Flush them after rknn_set_weight_mem.")
 
 

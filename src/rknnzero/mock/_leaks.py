@@ -2,7 +2,7 @@
 
 from ._context import Context
 from ._kernel import RUNTIME_HEAP
-from ._region import Place, place_of
+from ._span import Place, place_of
 from ._state import State
 
 

@@ -16,7 +16,7 @@ from . import _ram
 from ._kernel import CONTIGUOUS, RUNTIME_HEAP, MockKernel
 from ._misuse import Refused, bad_argument, bad_state
 from ._ram import Ram
-from ._region import NO_PHYSICAL_ADDRESS, Place, Region, address_of, place_of
+from ._span import NO_PHYSICAL_ADDRESS, Place, Span, address_of, place_of
 
 
 def bytes_at(pointer: Any, size: int) -> Array:
@@ -41,7 +41,7 @@ class Memory:
         self._kernel = kernel
         self._syncs_foreign = syncs_foreign
         self.descriptors: dict[int, Any] = {}
-        self.regions: dict[tuple[int, int, int], Region] = {}
+        self.spans: dict[tuple[int, int, int], Span] = {}
         self._allocations: dict[int, tuple[int, Ram]] = {}
 
     def wrap(self, **fields: Any) -> Any:
@@ -79,73 +79,73 @@ class Memory:
         if descriptor not in self.descriptors:
             raise bad_state("This memory was destroyed before, or the runtime did not create it. Destroy each once.")
         place = place_of(mem)
-        binders = [key[0] for key, region in list(self.regions.items()) if descriptor in region.descriptors]
+        binders = [key[0] for key, span in list(self.spans.items()) if descriptor in span.descriptors]
         if binders and context not in binders and descriptor not in self._allocations:
             raise bad_state(
                 f"Context {binders[0]:#x} bound this memory, and would keep its import. Destroy it through that one."
             )
         del self.descriptors[descriptor]
-        for region in list(self.regions.values()):
-            region.descriptors.discard(descriptor)
-            region.shapes.pop(descriptor, None)
+        for span in list(self.spans.values()):
+            span.descriptors.discard(descriptor)
+            span.shapes.pop(descriptor, None)
         allocation = self._allocations.pop(descriptor, None)
         self._release([(context, place.address, place.offset)])
         if allocation:
-            self._release([key for key in list(self.regions) if key[1] == place.address])
+            self._release([key for key in list(self.spans) if key[1] == place.address])
             os.close(allocation[0])
 
     def release_context(self, context: int) -> None:
-        self._release([key for key in list(self.regions) if key[0] == context])
+        self._release([key for key in list(self.spans) if key[0] == context])
 
     def _release(self, keys: list[tuple[int, int, int]]) -> None:
         for key in keys:
-            if (region := self.regions.pop(key, None)) is None:
+            if (span := self.spans.pop(key, None)) is None:
                 continue
-            region.release()
-            twins = [r for r in list(self.regions.values()) if region.identity and r.identity == region.identity]
-            if not region.made_by_runtime and all(twin.place.address != region.place.address for twin in twins):
+            span.release()
+            twins = [r for r in list(self.spans.values()) if span.identity and r.identity == span.identity]
+            if not span.made_by_runtime and all(twin.place.address != span.place.address for twin in twins):
                 for twin in twins:
                     twin.release("lost its driver handle with another mapping of the same dma-buf. Map each once.")
 
-    def attach(self, context: int, mem: Any) -> Region:
+    def attach(self, context: int, mem: Any) -> Span:
         """Import the descriptor's memory for a context."""
         if mem == ffi.NULL:
             raise Refused(c.RKNN_ERR_PARAM_INVALID)
         place = place_of(mem)
         key = (context, place.address, place.offset)
         if place.physical_address is not None:
-            region = self._reach(place, place.physical_address)
+            span = self._reach(place, place.physical_address)
         else:
-            region = self._import(place, self.regions.get(key))
-        region = self.regions.setdefault(key, region)
-        region.descriptors.add(address_of(mem))
-        return region
+            span = self._import(place, self.spans.get(key))
+        span = self.spans.setdefault(key, span)
+        span.descriptors.add(address_of(mem))
+        return span
 
     def _own(self, address: int) -> Ram | None:
         return next((ram for _, ram in list(self._allocations.values()) if ram.cpu.ctypes.data == address), None)
 
-    def _reach(self, place: Place, physical_address: int) -> Region:
+    def _reach(self, place: Place, physical_address: int) -> Span:
         if not place.address:
             raise bad_argument("This physical memory has a NULL virt_addr. Map it, and give the address.")
         if not 0 < physical_address <= (1 << 32) - place.size:
             raise bad_argument(f"The NPU cannot reach the physical address {physical_address:#x}. Use one below 4 GiB.")
         if found := find_physical(physical_address):
-            return Region(place, found[0], found[1] + place.offset)
+            return Span(place, found[0], found[1] + place.offset)
         # Memory that the mock's heaps did not give can be found only through the caller's mapping.
         whole = bytes_at(ffi.cast("void *", place.address), max(place.offset, 0) + place.size)
-        return Region(place, Ram(None, whole), place.offset)
+        return Span(place, Ram(None, whole), place.offset)
 
-    def _import(self, place: Place, known: Region | None) -> Region:
+    def _import(self, place: Place, known: Span | None) -> Span:
         if place.fd == -1:
             raise bad_argument("This memory has fd -1, so the NPU cannot reach it. Give a dma-buf's fd.")
         if not place.address:
             raise Refused(c.RKNN_ERR_MALLOC_FAIL)
         try:
             block = _ram.block_of(place.fd)
-            region = Region(place, block.map(place.fd), place.offset)
+            span = Span(place, block.map(place.fd), place.offset)
         except (OSError, ValueError):
             raise Refused(c.RKNN_ERR_MALLOC_FAIL) from None
-        first = known or next((r for r in list(self.regions.values()) if r.place.address == place.address), None)
+        first = known or next((r for r in list(self.spans.values()) if r.place.address == place.address), None)
         if first and first.identity and first.ram:
             if first.identity != block.identity:
                 raise bad_state(
@@ -153,11 +153,11 @@ class Memory:
                     "would use instead. Destroy a buffer's descriptors, through the context that bound them, "
                     "before unmapping it."
                 )
-            region.sync_fd = first.sync_fd
+            span.sync_fd = first.sync_fd
         if self._kernel.iommu() is False and (block.heap or "").startswith(("system", "udmabuf")):
             raise bad_argument(f"Without its IOMMU the NPU cannot use scattered {block.heap} memory. Use a cma heap.")
-        region.made_by_runtime = self._own(place.address) is not None
-        reachable = self._kernel.partial_sync and region.sync_fd != 0 and block.heap != "udmabuf"
-        region.runtime_can_sync = region.made_by_runtime or reachable
-        region.runtime_syncs = region.made_by_runtime or (reachable and self._syncs_foreign())
-        return region
+        span.made_by_runtime = self._own(place.address) is not None
+        reachable = self._kernel.partial_sync and span.sync_fd != 0 and block.heap != "udmabuf"
+        span.runtime_can_sync = span.made_by_runtime or reachable
+        span.runtime_syncs = span.made_by_runtime or (reachable and self._syncs_foreign())
+        return span

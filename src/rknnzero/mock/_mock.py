@@ -27,9 +27,9 @@ from ._kernel import REQUESTS, MockKernel
 from ._library import MockLibrary
 from ._model import choose_soc, graph_beside
 from ._numbers import Evaluator, FunctionEvaluator, OnnxEvaluator
-from ._region import Place, place_of
 from ._replay import Replay, recording_beside
 from ._socs import SOCS
+from ._span import Place, place_of
 from ._state import VERSIONS, State
 
 
@@ -235,7 +235,7 @@ def _seconds(name: str, value: Any) -> float:
 
 
 def _report(context: Context) -> ContextReport:
-    bound = [(tensor, port.binding.region.place) for tensor, port in context.ports() if port.binding]
+    bound = [(tensor, port.binding.span.place) for tensor, port in context.ports() if port.binding]
     return ContextReport(
         handle=context.handle,
         path=context.model.path,

@@ -33,7 +33,7 @@ def place_of(mem: Any) -> Place:
     return Place(mem.fd, mem.offset, mem.size, address_of(mem.virt_addr), physical)
 
 
-class Region:
+class Span:
     def __init__(self, place: Place, ram: Ram, start: int) -> None:
         self.place = place
         self.ram: Ram | None = ram
