@@ -214,16 +214,19 @@ def test_above_on_a_large_output_with_rare_and_common_hits(backend, share):
         np.testing.assert_array_equal(values, x[x > threshold], strict=True)
 
 
-def test_a_large_float_result_that_is_kept_never_changes(backend):
+def test_a_large_float_result_is_reused_only_once_it_is_dropped(backend):
     with rz.Session(models.path("detector_i8"), backend=backend, float_outputs=True) as session:
         session.invoke()
         tensor = session.outputs[1]
-        kept = tensor.numpy()
+        kept, dropped = tensor.numpy(), tensor.numpy()
+        address = dropped.ctypes.data
+        del dropped
         before = kept.copy()
         with tensor.buffer.cpu_access():
             tensor.buffer.view(np.float32, tensor.shape)[...] = wanted = np.random.default_rng(0).random(
                 tensor.shape, "f"
             )
-        assert np.array_equal(tensor.numpy(), wanted)
+        assert np.array_equal(reused := tensor.numpy(), wanted)
+        assert reused.ctypes.data == address
         assert np.array_equal(kept, before)
         assert np.array_equal(tensor.above(0.999)[0], np.nonzero(wanted > 0.999))

@@ -26,7 +26,6 @@ from .._runtime.calls import failure
 from .._runtime.context import Context
 from .._runtime.cores import assign_cores
 from .._tensors.feeding import store
-from .._tensors.reading import expect_results
 from ..memory._allocator import ScratchSharer, shared_scratch
 from ..memory._buffer import Buffer, mapping_of
 from .foreign import check_apart, check_memory
@@ -197,7 +196,6 @@ class Engine:
         self.outputs = [Slot(shapes, is_input=False) for shapes in plans.outputs]
         self.input_plans = plans.inputs  # by input, then by shape
         self.input_names, self.output_names = (tuple(shapes[0].name for shapes in side) for side in plans)
-        expect_results(slot.plan for slot in self.outputs)
         if self.description.dynamic:
             self._switch = ShapeSwitch(context, plans.inputs)
         if options.external != "io":  # before the tensors, because setting the scratch undoes their binds

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
 import time
-from collections.abc import Iterable
+from collections import deque
 from typing import Any, Callable
 
 import numpy as np
@@ -21,14 +20,9 @@ Way = Callable[[Array, Array, Quantization], None]
 
 _CHUNK = 1 << 17  # elements, which bounds the temporary arrays
 _SMALL = 1 << 14  # elements, below which the cost of a NumPy call matters more than that of its loop
+_LEAST_RECYCLED_BYTES = 1 << 20
 _SIEVE_ROWS = 16
 _CROWDED = 1 / 128  # of the values. With more hits, reordering the tensor is cheaper than reordering them
-
-
-def expect_results(plans: Iterable[Plan]) -> None:
-    """glibc keeps twice the largest block ever freed, up to 32 MB. Freeing one now spares each run its page faults."""
-    with contextlib.suppress(MemoryError):
-        np.empty(min(4 * sum(math.prod(plan.attr.dims) for plan in plans), 30 << 20), np.uint8)
 
 
 def reader(stored: Array, plan: Plan) -> Callable[[], Array]:
@@ -40,7 +34,9 @@ def reader(stored: Array, plan: Plan) -> Callable[[], Array]:
         table, flat = _byte_table(stored.dtype, quantization), stored.reshape(-1).view(np.uint8)
         return lambda: table.take(flat.take(positions))
     if storage.layout == "NC1HWC2":
-        return functools.partial(_unpack, stored, plan, dtype)
+        count, _, height, width, _ = stored.shape
+        shape = (count, plan.attr.dims[plan.logical_layout.index("C")], height, width)
+        return functools.partial(_unpack, stored, plan, _recycler(shape, dtype))
     stored = relayout(stored, storage.layout, plan.logical_layout)
     if quantization is None and stored.size < _SMALL:
         return functools.partial(stored.astype, dtype, "C")
@@ -48,17 +44,38 @@ def reader(stored: Array, plan: Plan) -> Callable[[], Array]:
         look_up: Any = _byte_table(stored.dtype, quantization).take
         return functools.partial(look_up, stored.view(np.uint8), None, None, "wrap")
 
+    empty = _recycler(stored.shape, dtype)
+
     def read() -> Array:
-        values = np.empty(stored.shape, dtype)
+        values = empty()
         dequantize_into(values, stored, quantization)
         return values
 
     return read
 
 
-def _unpack(stored: Array, plan: Plan, dtype: np.dtype[Any]) -> Array:
-    (count, _, height, width, block), channels = stored.shape, plan.attr.dims[plan.logical_layout.index("C")]
-    values, quantization = np.empty((count, channels, height, width), dtype), plan.storage.quantization
+def _recycler(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Callable[[], Array]:
+    """Gives empty arrays. A large one reuses the last that was dropped, which malloc may give back to the kernel."""
+    empty = functools.partial(np.empty, shape, dtype)
+    if math.prod(shape) * dtype.itemsize < _LEAST_RECYCLED_BYTES:
+        return empty
+    spare: deque[Array] = deque(maxlen=1)
+    return lambda: np.asarray(_Recycled(spare.pop() if spare else empty(), spare))
+
+
+class _Recycled:
+    """The base of a result and of all its views. It dies with the last of them."""
+
+    def __init__(self, storage: Array, spare: deque[Array]) -> None:
+        self.storage, self.spare, self.__array_interface__ = storage, spare, storage.__array_interface__
+
+    def __del__(self) -> None:
+        self.spare.append(self.storage)
+
+
+def _unpack(stored: Array, plan: Plan, empty: Callable[[], Array]) -> Array:
+    values, quantization = empty(), plan.storage.quantization
+    (count, channels, _, _), block = values.shape, stored.shape[4]
     planes = stored.transpose(0, 1, 4, 2, 3)
     for n in range(count):
         for index, first in enumerate(range(0, channels, block)):  # a block at a time stays in the CPU's cache
