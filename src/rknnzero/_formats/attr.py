@@ -1,15 +1,13 @@
 """How the runtime describes a tensor."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rknnzero_sys import constants as c
 
-_DTYPE_NAMES = ("float32", "float16", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "bool")
-DTYPES: dict[int, np.dtype[Any]] = {getattr(c, f"RKNN_TENSOR_{name.upper()}"): np.dtype(name) for name in _DTYPE_NAMES}
+_NAMES = ("float32", "float16", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "bool")
+DTYPES: "dict[int, np.dtype[Any]]" = {getattr(c, f"RKNN_TENSOR_{name.upper()}"): np.dtype(name) for name in _NAMES}
 LAYOUTS: dict[int, str] = {getattr(c, f"RKNN_TENSOR_{name}"): name for name in ("NCHW", "NHWC", "NC1HWC2", "UNDEFINED")}
 
 

@@ -1,9 +1,7 @@
 """What a .rknn file says about itself in plain text. Needs no runtime, and guards the runtime against bad files."""
 
-from __future__ import annotations
-
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Optional, Union
 
 from .bounded_json import BrokenStringError, parse_json, parse_literal
 from .model_file import PathOrBytes, Window, has_root_table, open_model, read_body_strings, read_container, search_body
@@ -24,15 +22,15 @@ class TensorDescription(NamedTuple):
     name: str
     shape: tuple[int, ...]
     """The source model's shape (NCHW for ONNX images), before `batch_size`. The largest, for a dynamic model."""
-    dtype: str | None = None
-    scale: float | None = None
-    zero_point: int | None = None
-    mean: tuple[float, ...] | None = None
-    std: tuple[float, ...] | None = None
+    dtype: Optional[str] = None
+    scale: Optional[float] = None
+    zero_point: Optional[int] = None
+    mean: Optional[tuple[float, ...]] = None
+    std: Optional[tuple[float, ...]] = None
     rgb2bgr: bool = False
     shapes: tuple[tuple[int, ...], ...] = ()
     """Every shape of a dynamic model, in the same order for each tensor."""
-    layout: str | None = None
+    layout: Optional[str] = None
     """The order of a 4-D `shape`, as the file states it: "NCHW" for models from ONNX."""
 
 
@@ -50,7 +48,7 @@ class ModelDescription(NamedTuple):
     """The model's own length in bytes, whatever follows it."""
 
 
-def describe(model: PathOrBytes, offset: int = 0, size: int | None = None) -> ModelDescription:
+def describe(model: PathOrBytes, offset: int = 0, size: Optional[int] = None) -> ModelDescription:
     """Read the description of a model, given as a path or as bytes. Raises ModelError for anything else.
 
     Damage inside the compiled graph or the weights cannot be seen: the format has no checksum.
@@ -125,7 +123,7 @@ def _parse_details(window: Window, text: str) -> Any:
         return {}  # Another toolkit may print values that are no literals. The runtime does not need them.
 
 
-def _tensors(block: Any, side: str, details: Any, types_text: bytes | None) -> tuple[TensorDescription, ...]:
+def _tensors(block: Any, side: str, details: Any, types_text: Optional[bytes]) -> tuple[TensorDescription, ...]:
     types = parse_json(types_text.decode()) if types_text else {}
     by_id = {entry["tensor_id"]: entry for entry in block["norm_tensor"]}
     links = sorted((link["left_tensor_id"], link["right_tensor_id"]) for link in block["graph"] if link["left"] == side)
@@ -170,11 +168,11 @@ def _shape(dims: Any) -> tuple[int, ...]:
     return tuple(dims)
 
 
-def _floats(values: Any) -> tuple[float, ...] | None:
+def _floats(values: Any) -> Optional[tuple[float, ...]]:
     return tuple(map(float, _checked(values, list))) if values else None
 
 
-def _quantization(dtype: str | None, entry: Any) -> tuple[float, int] | tuple[None, None]:
+def _quantization(dtype: Optional[str], entry: Any) -> Union[tuple[float, int], tuple[None, None]]:
     """Scale and zero point: as stated for a model that came quantised, else from the calibrated range."""
     if dtype not in ("int8", "int16"):
         return None, None

@@ -5,11 +5,12 @@ from __future__ import annotations
 import functools
 import os
 import warnings
-from typing import TYPE_CHECKING, NamedTuple, Union
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Union
 
 import rknnzero_sys
 
-from .._backend import Backend, Kernel, Runtime, automatic_backend
+from .._backend import Backend, automatic_backend
 from .._errors import DeviceError, InputError, users_frame
 
 if TYPE_CHECKING:
@@ -19,12 +20,6 @@ BackendChoice = Union[str, "MockRuntime", Backend, None]
 
 # The last entry is the default while it is there. The pytest fixture pushes onto it.
 overrides: list[Backend] = []
-
-
-class _RealBackend(NamedTuple):
-    name: str
-    runtime: Runtime
-    kernel: Kernel
 
 
 def choose(backend: BackendChoice = None) -> Backend:
@@ -77,4 +72,4 @@ def _real_backend(library_path: str | None) -> Backend:
     kernel = LinuxKernel()
     if problem := kernel.explain_missing_npu():
         raise DeviceError(problem)
-    return _RealBackend("rknn", RealRuntime(library), kernel)
+    return SimpleNamespace(name="rknn", runtime=RealRuntime(library), kernel=kernel)

@@ -1,7 +1,5 @@
 """A session's options, checked, and what they mean to the runtime."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Optional, Union
 
@@ -27,26 +25,26 @@ _PRIORITIES = {"high": c.RKNN_FLAG_PRIOR_HIGH, "medium": c.RKNN_FLAG_PRIOR_MEDIU
 class Options(NamedTuple):
     """The keyword arguments of `Session`, which documents them."""
 
-    allocator: Allocator | None = None
+    allocator: Optional[Allocator] = None
     external: str = "io"
     input_dtypes: InputDtypes = None
     cores: Cores = None
     backend: BackendChoice = None
     float_outputs: bool = False
-    batch_cores: int | None = None
+    batch_cores: Optional[int] = None
     priority: str = "high"
-    weights_from: ContextOwner | None = None
+    weights_from: Optional[ContextOwner] = None
     weightless: bool = False
-    sram: bool | str = False
+    sram: Union[bool, str] = False
     flush_inputs: bool = True
     flush_outputs: bool = True
     gpu_fallback: bool = False
     profile: bool = False
     offset: int = 0
-    size: int | None = None
+    size: Optional[int] = None
 
     @classmethod
-    def of(cls, keywords: Mapping[str, Any]) -> Options:
+    def of(cls, keywords: Mapping[str, Any]) -> "Options":
         if unknown := sorted(keywords.keys() - set(cls._fields)):
             raise InputError(f"there is no session option {unknown[0]!r}. The options are {', '.join(cls._fields)}")
         return cls(**keywords)
