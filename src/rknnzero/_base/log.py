@@ -1,5 +1,7 @@
-"""The library's logger."""
+"""The library's log."""
 
-import logging
 
-log = logging.getLogger("rknnzero")
+def log_warning(message: str, *args: object) -> None:
+    import logging  # only now: it would be a tenth of the time of `import rknnzero`
+
+    logging.getLogger("rknnzero").warning(message, *args, stacklevel=2)

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Callable, NamedTuple
 
 from .._backend import FLUSH, INVALIDATE, Kernel
-from .._base.log import log
+from .._base.log import log_warning
 from .._runtime.context import LAST_OBSERVED_VERSION
 from ..memory._buffer import Buffer, mapping_of
 from ..memory._mapping import Mapping
@@ -31,7 +31,7 @@ def is_safe_for_tensors(buffer: Buffer, kernel: Kernel) -> bool:
     mapping = mapping_of(buffer)
     is_part = buffer.offset > 0 or mapping.size - buffer.size >= mmap.PAGESIZE
     if is_part and mapping.cached and not mapping.made_by_runtime and not mapping.syncs_ranges(kernel):
-        log.warning(
+        log_warning(
             "a tensor stays in the runtime's own memory: its allocator gives parts of a dma-buf that can only be "
             "synced whole. Use a buffer for each tensor, as the default allocator does, or uncached memory"
         )

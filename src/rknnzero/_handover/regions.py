@@ -7,7 +7,7 @@ import os
 from .. import memory
 from .._backend import Backend
 from .._base.checks import round_up
-from .._base.log import log
+from .._base.log import log_warning
 from .._errors import AllocationError, InputError
 from ..memory._allocator import DEFAULT_ALIGNMENT, Allocator, borrow, check_allocator
 from .descriptors import check_reachable
@@ -23,7 +23,7 @@ def chosen_allocator(allocator: Allocator | None, backend: Backend) -> Allocator
     try:
         return memory.default_source(backend)
     except AllocationError as error:
-        log.warning("using the runtime's own memory, because %s", str(error))  # a log record must hold no traceback
+        log_warning("using the runtime's own memory, because %s", str(error))  # a log record must hold no traceback
         return None
 
 

@@ -15,7 +15,7 @@ from .._base.arrays import Array
 from .._base.exit import close_at_exit
 from .._base.guard import guarded
 from .._base.interrupts import uninterrupted
-from .._base.log import log
+from .._base.log import log_warning
 from .._board.soc import core_count
 from .._errors import StateError
 from .._handover.caches import Caches, Range, Step, is_safe_for_tensors
@@ -228,7 +228,7 @@ class Engine:
         else:
             self._scratch = loaded.borrow(size, "scratch")
         if not self._caches.runtime_can_sync(mapping_of(self._scratch)):
-            log.warning(
+            log_warning(
                 "scratch stays in the runtime's own memory: CPU layers sync it in the middle of a run, which needs "
                 "a dma-buf on a kernel with partial syncs, or uncached memory"
             )

@@ -11,7 +11,7 @@ from rknnzero_sys import ffi, version_floor
 
 from .._backend import FLUSH, Backend
 from .._base.checks import whole_number
-from .._base.log import log
+from .._base.log import log_warning
 from .._board.soc import family, is_known
 from .._errors import Error, InputError, ModelError, UnsupportedError
 from .._formats.description import ModelDescription, describe
@@ -170,7 +170,7 @@ def _check_runnable(model: ModelDescription, options: Options, soc: str | None) 
         mismatch = f"the model was compiled for {', '.join(model.platforms)}, and this board is an {soc}"
         if model.format > 1:
             raise ModelError(f"{mismatch}. Compile it again with target_platform={soc!r}")
-        log.warning("%s. Its toolkit often wrote the wrong name, so it is tried anyway", mismatch)
+        log_warning("%s. Its toolkit often wrote the wrong name, so it is tried anyway", mismatch)
     if options.external == "all" and (model.dynamic or model.batch_size > 1):
         kind = "dynamic shapes" if model.dynamic else "a batch"
         raise UnsupportedError(
