@@ -76,7 +76,8 @@ class Slot:
         if self.view is None:
             assert self.bound_slice is not None
             storage = self.plan.storage
-            self.view = np.ndarray(storage.shape, storage.dtype, self.bound_slice.view(), strides=storage.strides)
+            memory = self.bound_slice.__array__()  # `view` would check its arguments again after every bind
+            self.view = np.ndarray(storage.shape, storage.dtype, memory, strides=storage.strides)
             if not self.is_input:  # a line that the CPU dirtied could later be written back over the NPU's result
                 self.view.flags.writeable = False
         return self.view
