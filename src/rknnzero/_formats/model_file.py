@@ -20,7 +20,8 @@ PathOrBytes = Union[str, "os.PathLike[str]", bytes, bytearray, memoryview]
 MAX_TEXT_BYTES = 32 << 20
 _PEEK = 4096
 _FLAT_FORMATS = 0x100  # Formats from here up (RV1106) have a body that is no FlatBuffer.
-_SEARCH_BYTES = _CHUNK = 1 << 20
+_SEARCH_BYTES = 1 << 20
+_CHUNK = 1 << 20
 
 DECLARED_FORMAT = 0xFFFF  # Marks a model from `mock.declare`. No toolkit writes it.
 DECLARED_START = b"RKNN\0\0\0\0" + DECLARED_FORMAT.to_bytes(8, "little")

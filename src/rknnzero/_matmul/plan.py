@@ -83,8 +83,8 @@ def plan_matmul(backend: Backend, types: Types, shape: tuple[int, ...], rows: An
         )
     small_tiles = family(backend.kernel.soc() or "") in ("rk3566", "rk3562") and version >= (1, 6, 0)
     n_multiple = 64 if types.b == "int4" else 16 if small_tiles else 32
-    # The repack function of 2.0.0b0 has another signature under the same name, so it is never called. The
-    # vendor's texts disagree on the order of a native int4, and a long B is packed in pieces: the runtime does those.
+    # The repack function of 2.0.0b0 has another signature under the same name, so it is never called.
+    # Accounts disagree on the order of a native int4, and a long B is packed in pieces: the runtime does those.
     packer = "function" if version >= (2, 1, 0) else "library" if types.a == types.b != "int4" and k <= 4096 else "bind"
     return MatmulPlan(types, k, n, round_up(k, 32), round_up(n, n_multiple), _sizes(rows), native, packer, version)
 

@@ -130,7 +130,8 @@ def plan_output(attr: Attr, native: Attr, described: TensorDescription | None, *
         if native.fmt in (attr.fmt, c.RKNN_TENSOR_UNDEFINED) and native.dims == attr.dims:
             if native.fmt != c.RKNN_TENSOR_NHWC:  # a native NHWC output may have padded channels
                 return Plan(attr, quantization, storage, native.type, native.fmt, False, True, preferred)
-        # The runtime reports packed rows, but pads them to 4 once the output is bound. At these widths both agree.
+        # The runtime reports packed rows, yet takes a bound output's as padded to 4. No board has shown which the
+        # NPU writes, so only widths at which both agree are bound natively.
         elif _is_blocked(native, attr) and attr.fmt == c.RKNN_TENSOR_NCHW and attr.dims[3] % 4 == 0:
             storage = _storage(DTYPES[attr.type], "NC1HWC2", native.dims, quantization)
             return Plan(attr, quantization, storage, native.type, native.fmt, False, True, max(preferred, storage.size))
