@@ -1,0 +1,1 @@
+"""Cameras in, boxes out. It uses only the library's public API."""
