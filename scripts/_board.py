@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import shutil
 import subprocess
@@ -12,6 +13,7 @@ from _environment import CACHE, PIP_INSTALL, ROOT, outdated, run_or_exit
 
 BOARD_SOURCES = ROOT / "scripts" / "emulated-board"
 BOARD_PACKAGES = ["qemu-user-static", "gcc-aarch64-linux-gnu", "libc6-dev-arm64-cross"]
+ARMHF_PACKAGES = ["gcc-arm-linux-gnueabihf", "libc6-dev-armhf-cross"]
 
 
 def is_installed(package: str) -> bool:
@@ -34,9 +36,10 @@ def install_debian_packages(packages: list[str]) -> None:
 
 
 def emulated_board(python: Path, librknnrt: Path | None) -> Path:
-    install_debian_packages(BOARD_PACKAGES)
-    board = CACHE / "board"
+    """Each runtime has a board of its own, so that going from one to another builds nothing."""
     library = [librknnrt] if librknnrt else []
+    install_debian_packages(BOARD_PACKAGES + (ARMHF_PACKAGES if librknnrt else []))
+    board = CACHE / (f"board-{hashlib.sha256(librknnrt.read_bytes()).hexdigest()[:12]}" if librknnrt else "board")
     with outdated(board, [*BOARD_SOURCES.iterdir(), ROOT / "pyproject.toml", *library]) as build:
         if build:
             failure = "Could not build the emulated board."
