@@ -1,0 +1,34 @@
+"""Checks of arguments, and the import of OpenCV."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Collection
+from typing import Any
+
+from .. import InputError, UnsupportedError
+
+
+def whole_number(name: str, value: Any, least: int, most: int) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        number = None
+    if number is None or isinstance(value, bool) or not least <= number <= most:
+        raise InputError(f"{name} must be a whole number from {least} to {most}, not {value!r}")
+    return number
+
+
+def one_of(name: str, value: object, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+    return value
+
+
+def opencv(needed_for: str = "pixel work on the CPU") -> Any:
+    """The `cv2` module. A board whose RGA does all the work never loads it."""
+    try:
+        import cv2
+    except ImportError as error:
+        raise UnsupportedError(f"{needed_for} needs OpenCV ({error}). Run: pip install 'rknnzero[vision]'") from error
+    return cv2

@@ -1,0 +1,270 @@
+"""A picture, and who lent it.
+
+The functions after the class are what the rest of the package may do with a frame, and users may not.
+"""
+
+# ruff: noqa: SLF001
+
+from __future__ import annotations
+
+import contextlib
+import numbers
+from collections.abc import Iterator, Sequence
+from typing import Callable, NamedTuple, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import InputError, StateError, UnsupportedError
+from ..memory import Buffer
+from . import _cpu
+from ._checks import one_of, whole_number
+from ._layout import COLORSPACES, FORMATS, Color, Layout, Plane, checked_layout, plane_shapes, split_array
+from ._recent import buffer_for
+
+OnClose = Callable[[], object]
+
+
+class Pixels(NamedTuple):
+    """A frame's memory: a buffer and its layout, or else arrays."""
+
+    buffer: Buffer | None
+    layout: Layout | None
+    arrays: Sequence[Plane]
+
+    @contextlib.contextmanager
+    def planes(self) -> Iterator[Sequence[Plane]]:
+        """The planes, for the CPU to read."""
+        if self.buffer is None or self.layout is None:
+            yield self.arrays
+        else:
+            with self.buffer.cpu_access(write=False) as data:
+                yield self.layout.planes(data)
+
+
+class _Loan:
+    """Gives the pixels back when the frame and all its readers have let go.
+
+    Each step is one atomic operation on a set or a list, so any thread, signal handler or finalizer may take it.
+    """
+
+    def __init__(self, pixels: Pixels, on_close: OnClose | None) -> None:
+        self.pixels: Pixels | None = pixels
+        self.readers: set[object] = set()
+        self.closed = False
+        self._on_close = [on_close] if on_close else []
+
+    def settle(self) -> None:
+        if self.closed and not self.readers:
+            self.pixels = None
+            try:
+                on_close = self._on_close.pop()
+            except IndexError:
+                return
+            on_close()
+
+    def __del__(self) -> None:
+        self.closed = True
+        self.readers.clear()
+        self.settle()
+
+
+class Frame:
+    """A picture in a dma-buf or an array. Closing it gives it back to its source, as does dropping it."""
+
+    __slots__ = ("__weakref__", "_color", "_format", "_height", "_loan", "_timestamp", "_width")
+
+    _format: str
+    _width: int
+    _height: int
+    _color: Color
+    _timestamp: float | None
+    _loan: _Loan
+
+    def __init__(self) -> None:
+        raise InputError("get a Frame from a Camera or a Video, or from Frame.from_fd() or Frame.from_array()")
+
+    @classmethod
+    def from_fd(
+        cls,
+        fd: int | Buffer,
+        *,
+        width: int,
+        height: int,
+        format: str,
+        pitch: int | None = None,
+        rows: int | None = None,
+        offset: int = 0,
+        modifier: int = 0,
+        colorspace: str = "bt601",
+        full_range: bool = False,
+        timestamp: float | None = None,
+        on_close: OnClose | None = None,
+    ) -> Frame:
+        """A picture in a dma-buf, given as an fd or a `Buffer`. The fd stays yours, and may be closed at once.
+
+        `pitch` is the bytes from one row to the next, and `rows` the height with its padding, after which the chroma
+        starts. `modifier` is DRM's. `on_close` is called once, when the frame is closed and nothing reads it any more.
+        It is not called if this raises.
+        """
+        layout = checked_layout(one_of("format", format, FORMATS), width, height, pitch, rows)
+        if whole_number("modifier", modifier, 0, 2**64 - 1):
+            raise UnsupportedError(
+                f"the frame is tiled or compressed (DRM modifier {modifier:#x}). Have its producer give linear frames, "
+                "for a decoder by turning AFBC off"
+            )
+        buffer = fd if isinstance(fd, Buffer) else buffer_for(whole_number("fd", fd, 0, 2**31 - 1))
+        if buffer.closed:
+            raise StateError("this buffer is closed")
+        offset = whole_number("offset", offset, 0, buffer.size)
+        if offset + layout.size > buffer.size:
+            raise InputError(
+                f"a {width}x{height} {format} frame with a pitch of {layout.pitch} and {layout.rows} rows takes "
+                f"{layout.size} bytes, and its dma-buf has {buffer.size - offset}. Check the size, format and pitch"
+            )
+        pixels = Pixels(buffer.slice(offset, buffer.size - offset) if offset else buffer, layout, ())
+        return _make(pixels, format, layout.width, layout.height, colorspace, full_range, timestamp, on_close)
+
+    @classmethod
+    def from_array(
+        cls,
+        array: NDArray[np.uint8],
+        format: str = "rgb",
+        *,
+        colorspace: str = "bt601",
+        full_range: bool = False,
+        timestamp: float | None = None,
+        on_close: OnClose | None = None,
+    ) -> Frame:
+        """A picture in a uint8 array, which is not copied. YUV formats have the shapes that OpenCV gives them."""
+        if not isinstance(array, np.ndarray) or array.dtype != np.uint8:
+            given = f"an array of {array.dtype}" if isinstance(array, np.ndarray) else type(array).__name__
+            hint = ". If it came from cv2.imread, the file could not be read" if array is None else ""
+            raise InputError(f"a picture is an array of uint8, not {given}{hint}")
+        planes = split_array(np.asarray(array), one_of("format", format, FORMATS))
+        height, width, _ = planes[0].shape
+        return _make(Pixels(None, None, planes), format, width, height, colorspace, full_range, timestamp, on_close)
+
+    @property
+    def width(self) -> int:
+        return self._width
+
+    @property
+    def height(self) -> int:
+        return self._height
+
+    @property
+    def format(self) -> str:
+        """One of "rgb", "bgr", "rgba", "bgra", "gray", "nv12", "nv21", "nv16", "i420", "yuyv" and "uyvy"."""
+        return self._format
+
+    @property
+    def colorspace(self) -> str:
+        """What YUV values mean: "bt601", "bt709" or "bt2020"."""
+        return self._color.space
+
+    @property
+    def full_range(self) -> bool:
+        """Whether luma runs from 0 to 255, and not from 16 to 235."""
+        return self._color.full_range
+
+    @property
+    def timestamp(self) -> float | None:
+        """In seconds, by the source's clock."""
+        return self._timestamp
+
+    @property
+    def closed(self) -> bool:
+        return self._loan.closed
+
+    def to_array(self, format: str = "rgb") -> NDArray[np.uint8]:
+        """A copy that outlives the frame, in "rgb", "bgr", "rgba", "bgra" or "gray". The CPU makes it."""
+        one_of("format", format, [name for name, kind in FORMATS.items() if not kind.is_yuv])
+        array = np.empty((self._height, self._width, FORMATS[format].pixel_bytes), np.uint8)
+        with reading(self) as pixels, pixels.planes() as planes:
+            _cpu.draw(planes, self._format, self._color, (0, 0, self._width, self._height), array, format)
+        return array[:, :, 0] if format == "gray" else array
+
+    def close(self) -> None:
+        """Give the frame back. If another thread is reading it, that happens when it is done."""
+        self._loan.closed = True
+        self._loan.settle()
+
+    def __enter__(self) -> Frame:
+        if self.closed:
+            raise _closed()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise InputError("a Frame cannot be pickled or copied. Take its pixels with to_array()")
+
+    def __repr__(self) -> str:
+        pixels = self._loan.pixels
+        place = "closed" if self.closed or pixels is None else "in an array" if pixels.arrays else "in a dma-buf"
+        return f"<Frame {self._width}x{self._height} {self._format}, {place}>"
+
+
+def from_planes(
+    planes: Sequence[Plane],
+    format: str,
+    *,
+    colorspace: str = "bt601",
+    full_range: bool = False,
+    timestamp: float | None = None,
+    on_close: OnClose | None = None,
+) -> Frame:
+    """A picture whose planes lie apart, as a software decoder's do. Their shapes are those of `plane_shapes`."""
+    height, width = planes[0].shape[:2]
+    shapes = plane_shapes(format, width, height)
+    if [plane.shape for plane in planes] != shapes:
+        raise InputError(f"the planes of a {width}x{height} {format} picture have the shapes {shapes}")
+    return _make(Pixels(None, None, planes), format, width, height, colorspace, full_range, timestamp, on_close)
+
+
+@contextlib.contextmanager
+def reading(frame: Frame) -> Iterator[Pixels]:
+    """The frame's memory, which does not go back to its source before the block ends."""
+    loan, reader = frame._loan, object()
+    try:
+        loan.readers.add(reader)  # before the check, so that `close` either sees this reader or is seen by it
+        if loan.closed or loan.pixels is None:
+            raise _closed()
+        yield loan.pixels
+    finally:
+        loan.readers.discard(reader)
+        loan.settle()
+
+
+def color_of(frame: Frame) -> Color:
+    return frame._color
+
+
+def _make(
+    pixels: Pixels,
+    format: str,
+    width: int,
+    height: int,
+    colorspace: str,
+    full_range: bool,
+    timestamp: float | None,
+    on_close: OnClose | None,
+) -> Frame:
+    if not isinstance(full_range, (bool, np.bool_)):
+        raise InputError(f"full_range must be True or False, not {full_range!r}")
+    if timestamp is not None and not isinstance(timestamp, numbers.Real):
+        raise InputError(f"timestamp must be a number of seconds or None, not {timestamp!r}")
+    if on_close is not None and not callable(on_close):
+        raise InputError(f"on_close must be a function, not {on_close!r}")
+    frame = object.__new__(Frame)
+    frame._format, frame._width, frame._height = format, width, height
+    frame._color = Color(one_of("colorspace", colorspace, COLORSPACES), bool(full_range))
+    frame._timestamp = None if timestamp is None else float(timestamp)
+    frame._loan = _Loan(pixels, on_close)
+    return frame
+
+
+def _closed() -> StateError:
+    return StateError("this frame has gone back to its source. To keep a picture, call to_array() before that")

@@ -1,0 +1,123 @@
+"""Pixel formats, and where a picture's planes lie in memory."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import InputError
+from ._checks import whole_number
+
+Plane = NDArray[np.uint8]  # rows, columns and the bytes of one sample
+
+MAX_SIDE = 32768
+
+
+class Format(NamedTuple):
+    pixel_bytes: int  # in the first plane
+    across: int = 1  # how many pixels share a chroma sample, in each direction
+    down: int = 1
+    chroma_planes: int = 0
+
+    @property
+    def is_yuv(self) -> bool:
+        return self.across > 1
+
+
+FORMATS = {
+    "rgb": Format(3),
+    "bgr": Format(3),
+    "rgba": Format(4),
+    "bgra": Format(4),
+    "gray": Format(1),
+    "nv12": Format(1, 2, 2, 1),
+    "nv21": Format(1, 2, 2, 1),
+    "nv16": Format(1, 2, 1, 1),
+    "i420": Format(1, 2, 2, 2),
+    "yuyv": Format(2, 2),
+    "uyvy": Format(2, 2),
+}
+COLORSPACES = ("bt601", "bt709", "bt2020")
+
+
+class Color(NamedTuple):
+    """What YUV values mean. RGB and grey pictures ignore it."""
+
+    space: str = "bt601"
+    full_range: bool = False
+
+
+class Layout(NamedTuple):
+    """A picture in one piece of memory. Each plane starts where the padded rows of the one before end."""
+
+    format: str
+    width: int
+    height: int
+    pitch: int  # in bytes, of the first plane
+    rows: int  # of the first plane, padding included
+
+    def places(self) -> list[tuple[int, int, tuple[int, int, int]]]:
+        """Each plane's offset, pitch and shape."""
+        kind = FORMATS[self.format]
+        first, *chroma = plane_shapes(self.format, self.width, self.height)
+        pitch = self.pitch if kind.chroma_planes < 2 else -(-self.pitch // 2)
+        start, step = self.pitch * self.rows, pitch * -(-self.rows // kind.down)
+        return [(0, self.pitch, first), *((start + index * step, pitch, shape) for index, shape in enumerate(chroma))]
+
+    @property
+    def size(self) -> int:
+        """Bytes up to the last pixel."""
+        offset, pitch, (rows, columns, depth) = self.places()[-1]
+        return offset + (rows - 1) * pitch + columns * depth
+
+    @property
+    def padded_size(self) -> int:
+        """Bytes with the last plane's padding too, which is what a device takes the picture to need."""
+        kind = FORMATS[self.format]
+        offset, pitch, _ = self.places()[-1]
+        return offset + pitch * -(-self.rows // kind.down)
+
+    def planes(self, data: NDArray[np.uint8]) -> list[Plane]:
+        return [
+            np.ndarray(shape, np.uint8, data, offset, (pitch, shape[2], 1)) for offset, pitch, shape in self.places()
+        ]
+
+
+def plane_shapes(format: str, width: int, height: int) -> list[tuple[int, int, int]]:
+    kind = FORMATS[format]
+    if kind.is_yuv and not kind.chroma_planes and width % 2:
+        raise InputError(f"{format} holds pixels in pairs, so its width cannot be {width}")
+    chroma = (-(-height // kind.down), -(-width // kind.across), 2 if kind.chroma_planes == 1 else 1)
+    return [(height, width, kind.pixel_bytes), *[chroma] * kind.chroma_planes]
+
+
+def checked_layout(format: str, width: int, height: int, pitch: int | None, rows: int | None) -> Layout:
+    width, height = whole_number("width", width, 1, MAX_SIDE), whole_number("height", height, 1, MAX_SIDE)
+    least = max(columns * depth for _, columns, depth in plane_shapes(format, width, height))
+    pitch = (
+        least if pitch is None else whole_number(f"pitch, in bytes, of {width} {format} pixels", pitch, least, 2**20)
+    )
+    rows = height if rows is None else whole_number("rows, the height with its padding,", rows, height, 2**20)
+    return Layout(format, width, height, pitch, rows)
+
+
+def split_array(array: NDArray[np.uint8], format: str) -> list[Plane]:
+    """The planes of a picture in the shape that OpenCV gives it: chroma rows, if any, under the luma's."""
+    kind = FORMATS[format]
+    if kind.pixel_bytes == 1 and array.ndim == 2:
+        array = array[:, :, None]
+    wanted = f"(height, width, {kind.pixel_bytes})" if kind.pixel_bytes > 1 else "(height, width)"
+    fits = array.ndim == 3 and array.shape[2] == kind.pixel_bytes and array.size > 0
+    if kind.chroma_planes:
+        wanted = "(height * 3 / 2, width), both even" if kind.down == 2 else "(height * 2, width), with an even width"
+        fits = fits and array.shape[0] % (kind.down + 1) == 0 and array.shape[1] % 2 == 0
+    if not fits:
+        raise InputError(f"a picture in {format} has the shape {wanted}, not {array.shape}. Is format= right?")
+    height = len(array) * kind.down // (kind.down + 1) if kind.chroma_planes else len(array)
+    layout = checked_layout(format, array.shape[1], height, None, None)
+    if not kind.chroma_planes:
+        return [array]
+    shape = plane_shapes(format, layout.width, height)[1]
+    return [array[:height], *array[height:].reshape(kind.chroma_planes, *shape)]
