@@ -25,7 +25,9 @@ def test_the_unit_and_the_rule_are_installed_once_and_alone_need_root(project, b
         "groupadd --force --system npu",
         "usermod --append --groups npu -- pi",
         "udevadm control --reload",
-        "udevadm trigger --subsystem-match=drm --subsystem-match=misc --subsystem-match=dma_heap",
+        "udevadm trigger --subsystem-match=drm --subsystem-match=dma_heap --subsystem-match=video4linux"
+        " --subsystem-match=media",
+        "udevadm trigger --sysname-match=rknpu --sysname-match=rga --sysname-match=mpp_service",
         "udevadm settle",
         "systemctl daemon-reload",
         "systemctl enable rknnzero-demo.service",
@@ -36,7 +38,7 @@ def test_the_unit_and_the_rule_are_installed_once_and_alone_need_root(project, b
     unit = (board.system / "etc/systemd/system/rknnzero-demo.service").read_text()
     assert f'ExecStart=/bin/sh "{board.root}/current/run"\n' in unit
     assert "User=1000\n" in unit
-    assert (board.system / _system_files.RULE).read_text().count('GROUP="npu", MODE="0660"') == 3
+    assert (board.system / _system_files.RULE).read_text() == _system_files.rule("npu")
     assert (deploy().result, commands(board)) == ("unchanged", [])
     assert rig.fleet_of(board).status(project.write())[0].log == ("files match their SHA-256, service active",)
 

@@ -31,7 +31,8 @@ def check(facts: dict[str, Any], application: Application, *, may_open_devices: 
         problems.append(f"{facts['user']} cannot write to {facts['root']}: create it for that user, or change `path`")
     if manifest.service and not facts["systemd"]:
         problems.append("it does not run systemd: remove `service`, and start current/run another way")
-    if manifest.device_group and facts["rule"] not in (None, _system_files.rule(manifest.device_group)):
+    group = manifest.device_group
+    if group and facts["rule"] not in (None, _system_files.rule(group), _system_files.first_rule(group)):
         problems.append(
             f"/{_system_files.RULE} already has other rules, which another application may need: "
             "use its group as `device_group`, or remove the file"

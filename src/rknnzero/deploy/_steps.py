@@ -129,7 +129,9 @@ class Deployment:
     @property
     def needs_devices(self) -> bool:
         facts, group = self.board.facts, self.board.manifest.device_group
-        return bool(group) and (not facts["rule"] or group not in facts["groups"] or facts["driver"] != "rknpu")
+        if not group:
+            return False
+        return facts["rule"] != _system_files.rule(group) or group not in facts["groups"] or facts["driver"] != "rknpu"
 
     @property
     def needs_staging(self) -> bool:
@@ -142,7 +144,7 @@ class Deployment:
     def plan(self) -> list[str]:
         manifest, steps = self.board.manifest, []
         if self.needs_devices:
-            steps.append(f"open the NPU and heaps to group {manifest.device_group} (as root)")
+            steps.append(f"open the devices to group {manifest.device_group} (as root)")
         if self.release is None:
             steps += [f"send {self._sending}", f"build release {self._recipe['digest']}"]
         if self.needs_staging:
@@ -159,7 +161,7 @@ class Deployment:
             board.call_as_root(
                 "open_devices", path=_system_files.RULE, text=rule, group=group, user=board.facts["user"]
             )
-            board.log.append(f"opened the NPU and heaps to group {group}")
+            board.log.append(f"opened the devices to group {group}")
             board.connection.reconnect()
             board.survey()
             _preflight.check(board.facts, self._application, may_open_devices=False)

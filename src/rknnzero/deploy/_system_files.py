@@ -41,6 +41,30 @@ WantedBy=multi-user.target
 
 
 def rule(group: str) -> str:
+    # GROUP= would replace the group that another rule gave. RUN comes after every rule, and so sees who has the node.
+    # systemd-tmpfiles sets the ACL because setfacl is often not installed.
+    grant = (
+        "if [ $$(stat -c %%g:%%a $devnode) = 0:600 ]; "
+        f"then chgrp {group} $devnode && chmod 660 $devnode; "
+        f"else echo a+ $devnode - - - - g:{group}:rw,m::rw | systemd-tmpfiles --create -; fi"
+    )
+    return f"""\
+# Written by rknnzero deploy. A node that only root has goes to the group. Any other keeps its group, and gains an ACL.
+ACTION=="remove", GOTO="rknnzero_end"
+ENV{{DEVNAME}}=="", GOTO="rknnzero_end"
+SUBSYSTEM=="drm", KERNEL=="card*|renderD*", DRIVERS=="RKNPU", GOTO="rknnzero_open"
+KERNEL=="rknpu|rga|mpp_service", GOTO="rknnzero_open"
+SUBSYSTEM=="dma_heap|video4linux|media", GOTO="rknnzero_open"
+GOTO="rknnzero_end"
+
+LABEL="rknnzero_open"
+RUN+="/bin/sh -c '{grant}'"
+LABEL="rknnzero_end"
+"""
+
+
+def first_rule(group: str) -> str:
+    """What the first release installed. It took the heaps from their group, so a deploy replaces it."""
     return f"""\
 # Written by rknnzero deploy.
 SUBSYSTEM=="drm", KERNEL=="card*|renderD*", DRIVERS=="RKNPU", GROUP="{group}", MODE="0660"

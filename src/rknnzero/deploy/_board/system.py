@@ -66,6 +66,7 @@ def open_devices(path: str, text: str, group: str, user: str) -> dict[str, Any]:
     _run("usermod", "--append", "--groups", group, "--", user)
     _install(path, text)
     _run("udevadm", "control", "--reload")
-    _run("udevadm", "trigger", *(f"--subsystem-match={name}" for name in ("drm", "misc", "dma_heap")))
+    _run("udevadm", "trigger", *(f"--subsystem-match={name}" for name in ("drm", "dma_heap", "video4linux", "media")))
+    _run("udevadm", "trigger", *(f"--sysname-match={name}" for name in ("rknpu", "rga", "mpp_service")))
     _run("udevadm", "settle")
     return {}
