@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import numbers
 from typing import Any
 
@@ -13,12 +14,14 @@ from .._base.checks import whole_number
 from .._base.guard import guarded
 from .._errors import InputError, StateError
 from .._formats.quantization import Quantization
-from .._tensors import reading
+from .._tensors import cells, reading
 from .._tensors.feeding import as_array, conform, store
 from ..memory import Buffer
 from .engine import Engine
 from .foreign import check_contents
 from .slot import Slot, known_contents
+
+_ALL = slice(None)
 
 
 class Tensor:
@@ -122,9 +125,44 @@ class Tensor:
 
         Of a quantised output, only the hits are converted.
         """
-        if not isinstance(threshold, numbers.Real) or (isinstance(threshold, int) and abs(threshold) >= 2**63):
-            raise InputError(f"the threshold must be one real number, not {threshold!r}")
+        _check_threshold(threshold)
         return reading.above(self._readable(), self._slot.plan, threshold)
+
+    @guarded
+    def cells_above(self, threshold: float, channels: slice | None = None, *, axis: int = 1) -> Array:
+        """The ascending positions, for `cells`, at which any of `channels` is over the threshold.
+
+        Nothing is converted: the threshold is compared with the stored values, where they lie.
+        """
+        if type(threshold) is not float:
+            _check_threshold(threshold)
+        stored, axis = self._readable(), self._channel_axis(axis)
+        channels = _ALL if channels is None else channels
+        try:
+            channels.indices(1)
+        except (AttributeError, TypeError, ValueError):
+            raise InputError(
+                f"channels must be a slice of integers, such as slice(4, None), not {channels!r}"
+            ) from None
+        return cells.positions_above(stored, self._slot.plan, float(threshold), channels, axis)
+
+    @guarded
+    def cells(self, positions: ArrayLike, *, axis: int = 1) -> Array:
+        """Every channel at a few places: `np.moveaxis(x, axis, -1).reshape(-1, C)[positions]` for `x = self.numpy()`.
+
+        Only those values are converted. In a map of shape (1, C, H, W), a cell's position is `row * W + column`.
+        """
+        stored, axis = self._readable(), self._channel_axis(axis)
+        if type(positions) is not np.ndarray or positions.dtype != np.intp or positions.ndim != 1:
+            positions = as_array(positions, "positions")
+            if positions.ndim != 1 or (positions.size and positions.dtype.kind not in "iu"):
+                raise InputError(f"positions must be a list of integers, not {positions.dtype} of {positions.shape}")
+            positions = positions.astype(np.intp)
+        try:
+            return cells.values_at(stored, self._slot.plan, positions, axis)
+        except IndexError:
+            count = math.prod(self.shape) // self.shape[axis]
+            raise InputError(f"{self.name!r} has {count} cells, and a position lies outside them") from None
 
     @guarded
     def bind(self, buffer: Buffer | Tensor, row_pitch: int | None = None) -> None:
@@ -172,6 +210,12 @@ class Tensor:
         known_contents[shared] = self._slot.contents
         return shared
 
+    def _channel_axis(self, axis: int) -> int:
+        rank = len(self._slot.plan.attr.dims)
+        if type(axis) is int and 0 <= axis < rank:
+            return axis
+        return whole_number(f"the axis of the channels of {self.name!r}", axis, -rank, rank - 1) % rank
+
     def _readable(self) -> Array:
         self._engine.check_open()
         if not self._slot.is_input:
@@ -179,3 +223,8 @@ class Tensor:
                 raise StateError(f"output {self.name!r} has no result: no run has succeeded since it was set up")
             self._engine.make_readable()
         return self._slot.array()
+
+
+def _check_threshold(threshold: object) -> None:
+    if not isinstance(threshold, numbers.Real) or (isinstance(threshold, int) and abs(threshold) >= 2**63):
+        raise InputError(f"the threshold must be one real number, not {threshold!r}")

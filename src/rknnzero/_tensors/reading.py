@@ -105,16 +105,16 @@ def above(stored: Array, plan: Plan, threshold: float) -> Hits:
         with np.errstate(all="ignore"):
             hits = np.flatnonzero(values > threshold)  # several times faster than np.nonzero on several axes
         return np.unravel_index(hits, values.shape), values.reshape(-1)[hits]
-    levels, least = _levels(stored.dtype, quantization), np.iinfo(stored.dtype).min
+    values, least = levels(stored.dtype, quantization), np.iinfo(stored.dtype).min
     with np.errstate(all="ignore"):
-        failing = len(levels) - int(np.count_nonzero(levels > threshold))  # the caller's comparison, on every level
+        failing = len(values) - int(np.count_nonzero(values > threshold))  # the caller's comparison, on every level
     flat = stored.reshape(-1)
-    level = stored.dtype.type(least + min(failing, len(levels) - 1))
-    places = hits = _at_least(flat, level) if failing < len(levels) else np.empty(0, np.intp)
+    level = stored.dtype.type(least + min(failing, len(values) - 1))
+    places = hits = _at_least(flat, level) if failing < len(values) else np.empty(0, np.intp)
     if plan.storage.layout == "NC1HWC2" and len(hits) > flat.size * _CROWDED:
         flat = _planes(stored, plan.attr.dims[1]).reshape(-1)
         hits = np.flatnonzero(flat >= level)
-        return np.unravel_index(hits, plan.attr.dims), levels[flat[hits].astype(np.intp) - least]
+        return np.unravel_index(hits, plan.attr.dims), values[flat[hits].astype(np.intp) - least]
     if plan.storage.layout == "NC1HWC2":
         n, c1, h, w, c2 = np.unravel_index(hits, stored.shape)
         _, channels, height, width = plan.attr.dims
@@ -122,7 +122,7 @@ def above(stored: Array, plan: Plan, threshold: float) -> Hits:
         real = channel < channels  # spare channels hold junk
         hits, places = hits[real], (((n * channels + channel) * height + h) * width + w)[real]
     order = places.argsort(kind="stable")
-    return np.unravel_index(places[order], plan.attr.dims), levels[flat[hits[order]].astype(np.intp) - least]
+    return np.unravel_index(places[order], plan.attr.dims), values[flat[hits[order]].astype(np.intp) - least]
 
 
 def _at_least(flat: Array, level: Any) -> Array:
@@ -166,7 +166,7 @@ def by_lookup(target: Array, stored: Array, quantization: Quantization) -> None:
 
 
 @functools.lru_cache(maxsize=256)
-def _levels(dtype: np.dtype[Any], quantization: Quantization) -> Array:
+def levels(dtype: np.dtype[Any], quantization: Quantization) -> Array:
     """Every real number that the type can stand for, from its least stored value up."""
     limits = np.iinfo(dtype)
     values = np.empty(limits.max - limits.min + 1, np.float32)
@@ -176,7 +176,7 @@ def _levels(dtype: np.dtype[Any], quantization: Quantization) -> Array:
 
 def _byte_table(dtype: np.dtype[Any], quantization: Quantization) -> Array:
     """The real number for each byte."""
-    return np.roll(_levels(dtype, quantization), np.iinfo(dtype).min)
+    return np.roll(levels(dtype, quantization), np.iinfo(dtype).min)
 
 
 @functools.lru_cache(maxsize=32)  # 512 kB each
