@@ -27,13 +27,20 @@ struct switches read_switches(void) {
         match(text, "NPU_HEAPS=", &on.heaps);
         match(text, "NPU_FAIL_REQUEST=", &on.fail_request);
         match(text, "NPU_CMA_BASE=", &on.cma_base);
+        match(text, "NPU_LIVE_CORES=", &on.live_cores);
+        match(text, "NPU_LOW_MEMORY=", &on.low_memory);
+        match(text, "NPU_RGA=", &on.rga);
+        match(text, "NPU_RGA_SOC=", &on.rga_soc);
+        match(text, "NPU_RGA_DRIVER=", &on.rga_driver);
+        match(text, "NPU_RGA_ERRNO=", &on.rga_errno);
+        match(text, "NPU_RGA_NO_DRAWING=", &on.rga_no_drawing);
     }
     return on;
 }
 
 /* Each line is a single write, so that threads and child processes can share a file. */
 void write_event(const struct switches *on, int status, const char *format, ...) {
-    char event[400];
+    char event[1400];
     va_list fields;
     va_start(fields, format);
     vsnprintf(event, sizeof event, format, fields);

@@ -60,8 +60,13 @@ def live_handles():
     return _standin().npu_standin_live_handles()
 
 
+def rga_handles():
+    """How many dma-bufs RGA holds for this process."""
+    return _standin().npu_standin_rga_handles()
+
+
 def requests():
-    """How many requests this process has made to the NPU, the heaps and dma-bufs."""
+    """How many requests this process has made to the NPU, RGA, the heaps and dma-bufs."""
     count = _standin().npu_standin_requests
     count.restype = ctypes.c_uint64
     return count()
