@@ -73,6 +73,14 @@ class Tensor:
         return self._slot.zero_copy
 
     @property
+    def takes_pixels(self) -> bool:
+        """Whether this is an input of 1, 3 or 4 channels whose `array` may hold a picture's values from 0 to 255.
+
+        A "native" input may not, nor one that was calibrated on another range.
+        """
+        return self._slot.plan.takes_pixels
+
+    @property
     @guarded
     def buffer(self) -> Buffer:
         """The memory under `array`. Other devices may use its fd."""

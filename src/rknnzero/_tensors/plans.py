@@ -57,6 +57,7 @@ class Plan(NamedTuple):
     zero_copy: bool
     preferred_size: int  # what the vendor's examples would allocate, in case a newer runtime insists
     native_stage: Storage | None = None  # where the library, and not the runtime, converts an input at each run
+    takes_pixels: bool = False
 
     @property
     def name(self) -> str:
@@ -87,7 +88,9 @@ def plan_input(attr: Attr, native: Attr, described: TensorDescription | None, wa
     if plain_integers:
         if wanted is not None and _type_of(wanted, name) != attr.type:
             raise InputError(f"input {name!r} holds ids or a mask, so its dtype must stay {DTYPES[attr.type]}")
-        return _pass_through(attr, native, None)
+        plan = _pass_through(attr, native, None)
+        is_bytes = plan.storage.dtype == np.uint8 and plan.storage.layout in ("NHWC", "NCHW")
+        return plan._replace(takes_pixels=is_bytes and _is_picture(attr))
     if wanted is None:
         bind_type = c.RKNN_TENSOR_UINT8 if _takes_pixels(attr, described, quantization) else c.RKNN_TENSOR_FLOAT32
     elif (bind_type := _type_of(wanted, name)) not in _CONVERTED_BY_RUNTIME:
@@ -108,7 +111,10 @@ def plan_input(attr: Attr, native: Attr, described: TensorDescription | None, wa
         return plan._replace(storage=storage, native_stage=plan.storage, zero_copy=False, preferred_size=preferred)
     fused = attr.type == c.RKNN_TENSOR_INT8 and bind_type == c.RKNN_TENSOR_UINT8 and native.fmt == c.RKNN_TENSOR_NHWC
     preferred = max(storage.size, attr.size_with_stride)
-    return Plan(attr, quantization, storage, bind_type, _fmt(attr), False, fused, preferred)
+    # Only a calibrated range can show that a model wants other values than pixels, and uint8 overrules it.
+    in_range = bind_type == c.RKNN_TENSOR_UINT8 or quantization is None or _takes_pixels(attr, described, quantization)
+    pixels = in_range and _is_picture(attr)
+    return Plan(attr, quantization, storage, bind_type, _fmt(attr), False, fused, preferred, takes_pixels=pixels)
 
 
 def plan_output(attr: Attr, native: Attr, described: TensorDescription | None, *, mode: str, batch: int) -> Plan:
@@ -157,6 +163,10 @@ def _pass_through(attr: Attr, native: Attr, quantization: Quantization | None) -
     storage = _storage(dtype, layout, native.dims, quantization, native.w_stride)
     preferred = max(storage.size, native.size_with_stride)
     return Plan(attr, quantization, storage, native.type, native.fmt, True, True, preferred)
+
+
+def _is_picture(attr: Attr) -> bool:
+    return _layout(attr) != "UNDEFINED" and len(attr.dims) == 4 and _nchw(attr)[1] in _IMAGE_CHANNELS
 
 
 def _takes_pixels(attr: Attr, described: TensorDescription | None, quantization: Quantization | None) -> bool:

@@ -130,6 +130,19 @@ class Buffer(DeviceMemory):
         return self._open()[0].writable
 
     @property
+    def below_4gib(self) -> bool:
+        """Whether the memory is known to lie below 4 GiB, as some devices need."""
+        return self._open()[0].below_4gib
+
+    @property
+    def attachments(self) -> dict[object, Any]:
+        """A dict that all buffers over this dma-buf share, and that is dropped when the memory is unmapped.
+
+        Keep another device's import here, under a key of your own. A value must not refer to a buffer or a view.
+        """
+        return self._open()[0].attachments
+
+    @property
     def closed(self) -> bool:
         return self._held is None
 

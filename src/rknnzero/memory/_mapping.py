@@ -58,6 +58,7 @@ class Mapping:
         self.made_by_runtime = False  # then the runtime syncs it through its driver
         self.whole_syncs_only = False  # its exporter lacks partial syncs, which the kernel may not report
         self.own_sync: RangeSync | None = None  # in place of the dma-buf requests
+        self.attachments: dict[object, Any] = {}
         self._root: Callable[[], Lease | None] = lambda: None
         self._has_partial_sync: dict[int, bool] = {}
 
