@@ -13,7 +13,7 @@ from rknnzero_sys import constants as c
 from rknnzero_sys import ffi
 
 from ._base.checks import whole_number
-from ._base.guard import guarded
+from ._base.guard import exclusive
 from ._base.interrupts import uninterrupted
 from ._errors import DeviceError, Error, InputError, UnsupportedError
 from ._formats.model_file import PathOrBytes
@@ -100,7 +100,7 @@ class FencedSession(Session):
         _check_all_on_npu(model, settings)
         self._start(_FencedEngine(load(model, settings, extra_flags=c.RKNN_FLAG_FENCE_OUT_OUTSIDE)))
 
-    @guarded
+    @exclusive
     def start(self, *, after: int | None = None) -> None:
         """Start a run on what the inputs hold. `after` is a fence fd to wait for first, such as RGA's; it stays yours.
 
@@ -108,7 +108,7 @@ class FencedSession(Session):
         """
         self._engine.start(None if after is None else whole_number("after", after, 0, 2**31 - 1))
 
-    @guarded
+    @exclusive
     def wait(self) -> None:
         self._engine.check_open()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import threading
@@ -23,7 +24,9 @@ _guards: weakref.WeakSet[Guard] = weakref.WeakSet()
 # A forked child must not free what its parent still uses. Parking the work also keeps its mappings in place,
 # so that no new buffer lands on an address that the inherited runtime still knows.
 _never_run: list[Callable[[], object]] = []
-_held_for_fork: dict[int, list[Guard]] = {}  # by the thread that forks
+# By each thread that is about to fork, the guards that it holds. Meanwhile the others start no call to the runtime.
+forks: dict[int, list[Guard]] = {}
+_turnstile = threading.RLock()  # held by the thread that forks
 _forked_inside_runtime = False
 
 
@@ -34,11 +37,10 @@ class Guard:
     that its own thread is half-way through. It calls `defer` instead.
     """
 
-    __slots__ = ("__weakref__", "calls_runtime", "forked", "lock", "pending", "survives_fork")
+    __slots__ = ("__weakref__", "calls_runtime", "forked", "held_by_this_thread", "lock", "pending", "survives_fork")
 
     def __init__(self, *, survives_fork: bool = False, calls_runtime: bool = False) -> None:
-        # Used directly in `with`: unlike a Python context manager, it cannot be left locked by Ctrl-C.
-        self.lock = threading.RLock()
+        self.renew_lock()
         self.pending: deque[Callable[[], object]] = deque()
         self.survives_fork = survives_fork
         self.calls_runtime = calls_runtime
@@ -47,8 +49,28 @@ class Guard:
         if not survives_fork:
             _watch_forks()
 
-    def held_by_this_thread(self) -> bool:
-        return bool(self.lock._is_owned())  # type: ignore[attr-defined]  # noqa: SLF001
+    def renew_lock(self) -> None:
+        # Used directly in `with`: unlike a Python context manager, it cannot be left locked by Ctrl-C.
+        self.lock = threading.RLock()
+        self.held_by_this_thread: Callable[[], bool] = self.lock._is_owned  # type: ignore[attr-defined]  # noqa: SLF001
+
+    def make_way(self) -> None:
+        """Before taking the lock: let a fork go first, and what was deferred while another thread held it."""
+        self.check_process()
+        if forks and self.calls_runtime and not holds_a_guard():
+            with _turnstile:
+                pass
+        if self.pending and not self.held_by_this_thread():
+            self.finish(self.run_pending)
+
+    def make_way_once(self) -> None:
+        """As `make_way`, for a call that must not start in the middle of another."""
+        if self.held_by_this_thread():
+            raise StateError(
+                "this thread is already inside a call to this session or matmul, as a signal handler or a finalizer "
+                "can be. Set a flag there and make the call later, or give it a session of its own"
+            )
+        self.make_way()
 
     def defer(self, work: Callable[[], object]) -> None:
         """Do `work` under the lock: now if it is free, otherwise when its holder lets go."""
@@ -100,11 +122,9 @@ def guarded(method: Method) -> Method:
     @functools.wraps(method)
     def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
         guard = self._guard
-        if guard.forked:
-            guard.check_process()
         try:
-            if guard.pending and not guard.held_by_this_thread():
-                guard.finish(guard.run_pending)  # what was deferred while another thread held the lock comes first
+            if forks or guard.forked or guard.pending:
+                guard.make_way()
             with guard.lock:
                 return method(self, *args, **kwargs)
         finally:
@@ -112,6 +132,28 @@ def guarded(method: Method) -> Method:
                 guard.drain()
 
     return cast(Method, wrapper)
+
+
+def exclusive(method: Method) -> Method:
+    """As `guarded`, but a thread that holds the guard already gets `StateError`."""
+
+    @functools.wraps(method)
+    def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
+        guard = self._guard
+        try:
+            if forks or guard.forked or guard.pending or guard.held_by_this_thread():
+                guard.make_way_once()
+            with guard.lock:
+                return method(self, *args, **kwargs)
+        finally:
+            if guard.pending:
+                guard.drain()
+
+    return cast(Method, wrapper)
+
+
+def holds_a_guard() -> bool:
+    return any(guard.held_by_this_thread() for guard in members(_guards))
 
 
 def when_collected(owner: object, work: Callable[..., object], *args: Any) -> None:
@@ -172,8 +214,9 @@ def _watch_forks() -> None:
 @uninterrupted
 def _before_fork() -> None:
     """The runtime has process-wide locks and tables, which a child must not inherit half-way through a call."""
-    held = _held_for_fork.setdefault(threading.get_ident(), [])
     deadline = time.monotonic() + _FORK_PATIENCE
+    _turnstile.acquire(timeout=_FORK_PATIENCE)
+    held = forks.setdefault(threading.get_ident(), [])
     while (missing := [guard for guard in _runtime_guards() if guard not in held]) and time.monotonic() < deadline:
         for guard in missing:
             if not guard.lock.acquire(timeout=0.1):
@@ -184,7 +227,11 @@ def _before_fork() -> None:
 
 @uninterrupted
 def _after_fork_in_parent() -> None:
-    _release(_held_for_fork.pop(threading.get_ident(), []))
+    try:
+        _release(forks.pop(threading.get_ident(), []))
+    finally:
+        with contextlib.suppress(RuntimeError):  # another fork had it for too long
+            _turnstile.release()
 
 
 def _release(held: list[Guard]) -> None:
@@ -196,13 +243,14 @@ def _release(held: list[Guard]) -> None:
 
 
 def _after_fork_in_child() -> None:
-    global _forked_inside_runtime
+    global _forked_inside_runtime, _turnstile
     end_hold()
-    _held_for_fork.clear()
+    forks.clear()
+    _turnstile = threading.RLock()
     for guard in members(_guards):
         if guard.calls_runtime and not guard.lock.acquire(blocking=False):
             _forked_inside_runtime = True
-        guard.lock = threading.RLock()  # the thread that held the old one does not exist in the child
+        guard.renew_lock()  # the thread that held the old one does not exist in the child
         if not guard.survives_fork:
             guard.forked = True
             _never_run.extend(guard.pending)

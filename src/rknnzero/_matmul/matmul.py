@@ -11,7 +11,7 @@ import numpy as np
 from .._base.arrays import Array, ArrayLike, DTypeLike
 from .._base.checks import one_of, whole_number
 from .._base.exit import close_at_exit
-from .._base.guard import Guard, guarded
+from .._base.guard import Guard, exclusive
 from .._base.interrupts import uninterrupted
 from .._board.soc import core_count
 from .._errors import InputError, StateError
@@ -103,7 +103,7 @@ class Matmul:
     def closed(self) -> bool:
         return self._engine is None
 
-    @guarded
+    @exclusive
     def __call__(self, a: ArrayLike) -> Array:
         """A fresh array of shape (..., N), from one of shape (..., K)."""
         engine, plan = self._open(), self._plan
@@ -123,7 +123,7 @@ class Matmul:
             load_c(job.c, result[first : first + most], plan)
         return result.reshape(*a.shape[:-1], plan.n)
 
-    @guarded
+    @exclusive
     @uninterrupted
     def set_b(self, b: ArrayLike, *, b_scale: ArrayLike | None = None, b_zero_point: ArrayLike | None = None) -> None:
         """Replace B by one of the same shape. Without `b_scale`, its scales and zero points stay."""
@@ -137,7 +137,7 @@ class Matmul:
         self._b_scales = new or old
         engine.set_b(b, self._b_scales)
 
-    @guarded
+    @exclusive
     def views(self, rows: int | None = None) -> tuple[Array, Array]:
         """The memory of A, to write, and of C, to read after `invoke`. `rows` defaults to the largest size."""
         job, plan = self._job(rows), self._plan
@@ -145,7 +145,7 @@ class Matmul:
             return job.a[...], job.c[...]
         return job.a[:, : -(-plan.k // 2) if plan.types.a == "int4" else plan.k], job.c[:, : plan.n]
 
-    @guarded
+    @exclusive
     def invoke(self, rows: int | None = None) -> None:
         """Multiply what the A of `views(rows)` holds, into its C."""
         self._open().run(self._job(rows))

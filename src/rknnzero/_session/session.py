@@ -11,7 +11,7 @@ from rknnzero_sys import constants as c
 
 from .._base.arrays import Array
 from .._base.checks import whole_number
-from .._base.guard import guarded, when_collected
+from .._base.guard import exclusive, forks, guarded, when_collected
 from .._base.interrupts import uninterrupted
 from .._errors import InputError, StateError, UnsupportedError
 from .._formats.description import ModelDescription
@@ -131,11 +131,14 @@ class Session(ModelOwner):
         4-D arrays are NHWC unless their shape fits only NCHW or `layout` says so. A dynamic model takes its shape
         from them.
         """
-        guard, engine = self._guard, self._engine
+        guard = self._guard  # `exclusive`, written out
         try:
+            if forks or guard.forked or guard.held_by_this_thread():
+                guard.make_way_once()
             with guard.lock:
+                engine = self._engine
                 # The hot path: one array that needs no conversion. Closing, a bind or a new shape clears `shortcuts`.
-                if len(arrays) == len(engine.inputs) == 1 and layout is None and not guard.forked:
+                if len(arrays) == len(engine.inputs) == 1 and layout is None:
                     array = arrays[0]
                     view = engine.inputs[0].shortcuts.get(array.shape) if type(array) is np.ndarray else None
                     if view is not None and array.dtype == view.dtype:
@@ -150,7 +153,7 @@ class Session(ModelOwner):
         engine = self._engine
         engine.check_open()
         bound = [position for position, slot in enumerate(engine.inputs) if slot.is_foreign]
-        values = by_position(arrays, self._inputs.names, bound)
+        values = by_position(arrays, engine.input_names, bound)
         for position in bound:
             if position in values:
                 raise StateError(
@@ -161,8 +164,10 @@ class Session(ModelOwner):
 
     def invoke(self) -> None:
         """Run on what the inputs hold, and leave the results in the outputs. Zero-copy tensors are not copied."""
-        guard = self._guard  # `guarded`, written out: this is the hot path
+        guard = self._guard  # `exclusive`, written out: this is the hot path
         try:
+            if forks or guard.forked or guard.held_by_this_thread():
+                guard.make_way_once()
             with guard.lock:
                 self._engine.run()
         finally:
@@ -174,7 +179,7 @@ class Session(ModelOwner):
         """Each set of input shapes that the model was compiled for. A static model has one."""
         return [tuple(plan.attr.dims for plan in row) for row in zip(*self._engine.input_plans)]
 
-    @guarded
+    @exclusive
     def set_shapes(self, *shapes: Sequence[int]) -> None:
         """Choose one of `shapes` for `invoke`. Take new views from the tensors afterwards."""
         self._engine.check_open()
@@ -215,7 +220,7 @@ class Session(ModelOwner):
         return MemoryUsage(sizes.total_weight_size, sizes.total_internal_size, sizes.total_dma_allocated_size, *sram)
 
     @property
-    @guarded
+    @exclusive
     def run_time(self) -> float:
         """Seconds that the last run took, as the runtime measured it."""
         from .profile import run_time
@@ -224,7 +229,7 @@ class Session(ModelOwner):
             raise UnsupportedError("this runtime reports nonsense as the run time of a batch model. Time invoke()")
         return run_time(self._after_a_run())
 
-    @guarded
+    @exclusive
     def profile(self) -> Profile:
         """The last run's time, layer by layer. The session must have been made with `profile=True`."""
         if not self._engine.options.profile:

@@ -11,7 +11,7 @@ import numpy as np
 
 from .._base.arrays import Array, ArrayLike
 from .._base.checks import whole_number
-from .._base.guard import guarded
+from .._base.guard import exclusive
 from .._errors import InputError, StateError
 from .._formats.quantization import Quantization
 from .._tensors import cells, reading
@@ -81,7 +81,7 @@ class Tensor:
         return self._slot.plan.takes_pixels
 
     @property
-    @guarded
+    @exclusive
     def buffer(self) -> Buffer:
         """The memory under `array`. Other devices may use its fd."""
         self._engine.check_open()
@@ -90,7 +90,7 @@ class Tensor:
         return self._slot.users_buffer
 
     @property
-    @guarded
+    @exclusive
     def array(self) -> Array:
         """A view of the memory that the NPU uses, valid until the next bind or change of shape.
 
@@ -102,9 +102,9 @@ class Tensor:
             self._engine.note_cpu_write(self._slot)
         else:
             self._engine.make_readable()
-        return self._slot.array().view()  # the caller may change its shape or flags
+        return self._hand_out(self._slot.array())
 
-    @guarded
+    @exclusive
     def write(self, array: ArrayLike, *, layout: str | None = None) -> None:
         """Copy an array into this input, with the checks and conversions of `Session.run`."""
         self._engine.check_open()
@@ -121,13 +121,13 @@ class Tensor:
         _, ready = conform({0: array}, [[slot.plan]], layout)
         store(ready[0], slot.plan, target)
 
-    @guarded
+    @exclusive
     def numpy(self) -> Array:
         """A fresh float32 array of `shape`. Integers and bools that are not quantised keep their type."""
         self._readable()
         return self._slot.read()
 
-    @guarded
+    @exclusive
     def above(self, threshold: float) -> tuple[tuple[Array, ...], Array]:
         """`np.nonzero(x > threshold)` and `x[x > threshold]` for `x = self.numpy()`.
 
@@ -136,7 +136,7 @@ class Tensor:
         _check_threshold(threshold)
         return reading.above(self._readable(), self._slot.plan, threshold)
 
-    @guarded
+    @exclusive
     def cells_above(self, threshold: float, channels: slice | None = None, *, axis: int = 1) -> Array:
         """The ascending positions, for `cells`, at which any of `channels` is over the threshold.
 
@@ -154,7 +154,7 @@ class Tensor:
             ) from None
         return cells.positions_above(stored, self._slot.plan, float(threshold), channels, axis)
 
-    @guarded
+    @exclusive
     def cells(self, positions: ArrayLike, *, axis: int = 1) -> Array:
         """Every channel at a few places: `np.moveaxis(x, axis, -1).reshape(-1, C)[positions]` for `x = self.numpy()`.
 
@@ -172,7 +172,7 @@ class Tensor:
             count = math.prod(self.shape) // self.shape[axis]
             raise InputError(f"{self.name!r} has {count} cells, and a position lies outside them") from None
 
-    @guarded
+    @exclusive
     def bind(self, buffer: Buffer | Tensor, row_pitch: int | None = None) -> None:
         """Use someone else's memory from the next run on. It must be laid out as `array` is.
 
@@ -191,7 +191,7 @@ class Tensor:
         can_change = ours.can_change or (theirs is not None and theirs.can_change)
         self._engine.bind(self._slot, buffer, check if can_change else None)
 
-    @guarded
+    @exclusive
     def unbind(self) -> None:
         """Go back to the session's own memory, which frees the foreign buffer to be closed."""
         self._engine.check_open()
@@ -207,13 +207,16 @@ class Tensor:
         how = "zero-copy" if self.zero_copy else "converted"
         return f"<{kind} {self.name!r} {self.shape} as {self.dtype} {self.layout}, {how}>"
 
+    def _hand_out(self, view: Array) -> Array:
+        return view.view()  # the caller may change its shape or flags
+
     def _share(self) -> Buffer:
         """As `buffer`, but it takes no lock: two sessions that bind each other's tensors would deadlock."""
         self._engine.check_open()
         buffer = self._slot.users_buffer
         if buffer is None:
             raise StateError("this session is closed")
-        self._guard.defer(lambda: self._engine.expose(self._slot))
+        self._guard.defer(functools.partial(self._engine.expose, self._slot))
         shared = buffer.slice(0, buffer.size)
         known_contents[shared] = self._slot.contents
         return shared
