@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import errno
+import fcntl
 import mmap
 import os
+import struct
 import tempfile
 
 from .._backend import SHARED_HEAP, SYNC_END, SYNC_READ, SYNC_WRITE
@@ -19,6 +21,7 @@ MAX_ALLOCATION = 32 << 30  # The most memory that a board has. Shared memory is 
 CONTIGUOUS = range(0xA000_0000, 0xF000_0000)  # The physical addresses of the cma heaps.
 RUNTIME_HEAP = "runtime"
 DRIVER_VERSION = "0.9.8"
+_DMA_BUF_SYNC = 0x40086200
 
 _placing = Guard(survives_fork=True)
 
@@ -55,7 +58,9 @@ def _place(block: _ram.Block) -> None:
 def _maintain(fd: int, flags: int, offset: int, size: int) -> None:
     block = _ram.block_of(fd)
     block.started = block.started or not flags & SYNC_END
-    if block.cached and flags & SYNC_END and flags & SYNC_WRITE:
+    if block.heap == _ram.REAL:  # a real device, such as a webcam, shares it
+        fcntl.ioctl(fd, _DMA_BUF_SYNC, struct.pack("=Q", flags))
+    elif block.cached and flags & SYNC_END and flags & SYNC_WRITE:
         block.map(fd).flush(offset, size)
     elif block.cached and not flags & SYNC_END and flags & SYNC_READ:
         block.map(fd).invalidate(offset, size)
@@ -116,7 +121,7 @@ class MockKernel:
     def sync_range(self, fd: int, flags: int, offset: int, size: int) -> None:
         self._enter("sync_range")
         _, length = _ram.identify(fd)
-        if not self.partial_sync:
+        if not self.partial_sync or _ram.block_of(fd).heap == _ram.REAL:
             raise _error(errno.ENOTTY)
         if size == 0:
             return

@@ -23,6 +23,7 @@ from .._base.arrays import Array
 from ._layout import JUNK
 
 LINE = 64
+REAL = "real"  # The heap of a dma-buf that this machine's kernel made. Its caches are real, and are not simulated.
 _MOST_JUNK = 16 << 20  # Beyond this a fresh buffer holds zeros, which take no memory until they are used.
 _STALE = np.arange(LINE, dtype=np.uint8) * 37 + 11  # A line that no program would write.
 
@@ -33,11 +34,16 @@ _blocks: dict[Identity, Block] = {}
 
 
 def identify(fd: int) -> tuple[Identity, int]:
-    """And its size. Laptops have no dma-bufs, so any file that can be mapped counts as one."""
+    """And its size. Laptops have few dma-bufs, so any file that can be mapped counts as one too."""
     status = os.fstat(fd)
-    if not stat.S_ISREG(status.st_mode):
+    if not (stat.S_ISREG(status.st_mode) or _is_real_dma_buf(status)):
         raise OSError(errno.ENOTTY, os.strerror(errno.ENOTTY))
     return (status.st_dev, status.st_ino), status.st_size
+
+
+def _is_real_dma_buf(status: os.stat_result) -> bool:
+    """It has no file type. Nor has an eventfd, but that is empty."""
+    return not stat.S_IFMT(status.st_mode) and status.st_size > 0
 
 
 def _generation(fd: int) -> bytes:
@@ -64,7 +70,7 @@ class Block:
     def __init__(self, fd: int, heap: str | None = None, owner: object = None) -> None:
         self.identity, self.size = identify(fd)
         self.generation = _generation(fd)
-        self.heap = heap
+        self.heap = REAL if _is_real_dma_buf(os.fstat(fd)) else heap
         self.owner = owner  # A token of the kernel that allocated it.
         self.physical_address: int | None = None
         self.cached = False
@@ -81,7 +87,7 @@ class Block:
         """A mapping of our own, so that only the fd and the offset decide what a device sees."""
         ram = self._mapped()
         if ram is None or not ram.cpu.flags.writeable:
-            ram = Ram(self, _map(fd))
+            ram = Ram(self, _map(fd, self.size))
             self._mapped = weakref.ref(ram)
         return ram
 
@@ -171,16 +177,16 @@ def _differing(these: Array, those: Array) -> Array:
     return np.flatnonzero((these != those).view(np.uint64))  # A line's eight bools are tested as one uint64.
 
 
-def _map(fd: int) -> Array:
+def _map(fd: int, size: int) -> Array:
     try:
-        return np.frombuffer(mmap.mmap(fd, 0), np.uint8)
+        return np.frombuffer(mmap.mmap(fd, size), np.uint8)
     except PermissionError:
         pass
     try:  # An invalidation changes what the CPU sees even through a read-only fd.
         with open(f"/proc/self/fd/{fd}", "r+b", buffering=0) as file:
-            return np.frombuffer(mmap.mmap(file.fileno(), 0), np.uint8)
+            return np.frombuffer(mmap.mmap(file.fileno(), size), np.uint8)
     except OSError:
-        return np.frombuffer(mmap.mmap(fd, 0, access=mmap.ACCESS_READ), np.uint8)
+        return np.frombuffer(mmap.mmap(fd, size, access=mmap.ACCESS_READ), np.uint8)
 
 
 def block_of(fd: int) -> Block:
