@@ -10,14 +10,15 @@ from __future__ import annotations
 import contextlib
 import numbers
 from collections.abc import Iterator, Sequence
-from typing import Callable, NamedTuple, NoReturn
+from typing import Any, Callable, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .. import InputError, StateError, UnsupportedError
 from ..memory import Buffer
-from . import _cpu
+from . import _av, _cpu
+from ._borrowed import Borrowed, InDmaBuf
 from ._checks import one_of, whole_number
 from ._layout import COLORSPACES, FORMATS, Color, Layout, Plane, checked_layout, plane_shapes, split_array
 from ._recent import buffer_for
@@ -145,6 +146,14 @@ class Frame:
         height, width, _ = planes[0].shape
         return _make(Pixels(None, None, planes), format, width, height, colorspace, full_range, timestamp, on_close)
 
+    @classmethod
+    def from_av(cls, frame: object) -> Frame:
+        """An `av.VideoFrame`, which is held until this frame is closed. A `drm_prime` one stays in its dma-buf.
+
+        Nothing is copied, unless FFmpeg must convert a format that `Frame` lacks, such as 10-bit or 4:4:4.
+        """
+        return _borrow(_av.describe(frame), frame)
+
     @property
     def width(self) -> int:
         return self._width
@@ -240,6 +249,14 @@ def reading(frame: Frame) -> Iterator[Pixels]:
 
 def color_of(frame: Frame) -> Color:
     return frame._color
+
+
+def _borrow(picture: Borrowed, owner: object) -> Frame:
+    place, (space, full) = picture.pixels, picture.color
+    facts: dict[str, Any] = {"colorspace": space, "full_range": full, "timestamp": picture.timestamp}
+    if not isinstance(place, InDmaBuf):
+        return from_planes(place, picture.format, **facts)
+    return Frame.from_fd(place.fd, offset=place.offset, on_close=[owner].clear, **place.layout._asdict(), **facts)
 
 
 def _make(

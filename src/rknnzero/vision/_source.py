@@ -1,0 +1,184 @@
+"""What cameras and videos share: a thread that fetches frames, and room for one frame between it and the reader."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import math
+import numbers
+import os
+import threading
+import time
+import weakref
+from collections.abc import Generator
+from typing import Callable, NoReturn, Optional, TypeVar
+
+from .. import DeviceError, InputError, StateError
+from ._frame import Frame
+
+# Makes the frame when a reader takes it, so that a dropped one is never converted. None means that it was damaged.
+Pending = Callable[[], Optional[Frame]]
+Frames = Generator[Pending, None, None]
+_Self = TypeVar("_Self", bound="Source")
+
+log = logging.getLogger("rknnzero.vision")
+
+_CLOSE_SECONDS = 1.0  # a thread that waits on a silent network cannot be interrupted, and is left to end by itself
+
+
+class NoFrameError(DeviceError, TimeoutError):
+    """No frame came in time."""
+
+
+def seconds(name: str, value: object, *, zero: bool = False) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1e6:
+        raise InputError(f"{name} must be a number of seconds, up to a million, not {value!r}")
+    if not (value or zero):
+        raise InputError(f"{name} must be more than 0")
+    return float(value)
+
+
+class Feed:
+    """The thread and the waiting frame. It does not refer to its source, so a source that is dropped stops."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.live = True
+        self.stopped = threading.Event()
+        self.dropped = 0
+        self.process = os.getpid()
+        self._changed = threading.Condition()
+        self._waiting: Pending | None = None
+        self._ended = False
+        self._error: Exception | None = None
+        self._thread: threading.Thread | None = None
+
+    def start(self, frames: Frames) -> None:
+        self._thread = threading.Thread(target=self._run, args=[frames], name="rknnzero-frames", daemon=True)
+        self._thread.start()
+
+    def count_dropped(self, count: int = 1) -> None:
+        with self._changed:
+            self.dropped += count
+
+    def take(self, timeout: float = math.inf) -> Frame | None:
+        if self.process != os.getpid():
+            raise StateError(f"{self.name} belongs to the process that forked this one. Open it after the fork")
+        deadline = time.monotonic() + timeout
+        while True:
+            with self._changed:
+                left = min(deadline - time.monotonic(), threading.TIMEOUT_MAX / 2)
+                if not self._changed.wait_for(lambda: self._waiting or self._ended or self.stopped.is_set(), left):
+                    raise NoFrameError(f"{self.name} gave no frame in {timeout:g} seconds")
+                pending, self._waiting = self._waiting, None
+                self._changed.notify_all()
+            if self.stopped.is_set():
+                return None
+            if pending is None:
+                if self._error:
+                    raise self._error.with_traceback(None)
+                return None
+            if frame := pending():
+                return frame
+            self.count_dropped()
+
+    def stop(self) -> None:
+        if self.process != os.getpid():
+            return
+        self.stopped.set()
+        with self._changed:
+            self._waiting = None
+            self._changed.notify_all()
+        if self._thread and self._thread.is_alive() and self._thread is not threading.current_thread():
+            self._thread.join(_CLOSE_SECONDS)
+
+    def _run(self, frames: Frames) -> None:
+        try:
+            with contextlib.closing(frames):
+                while self._offer(next(frames, None)):
+                    pass
+        except Exception as error:
+            self._error = error
+        finally:
+            with self._changed:
+                self._ended = True
+                self._changed.notify_all()
+
+    def _offer(self, pending: Pending | None) -> bool:
+        """Hand a frame over, and say whether to fetch another."""
+        if pending is None:
+            return False
+        with self._changed:
+            self._changed.wait_for(lambda: self.live or self._waiting is None or self.stopped.is_set())
+            if self.stopped.is_set():
+                return False
+            self.dropped += self._waiting is not None
+            self._waiting = pending
+            self._changed.notify_all()
+        return True
+
+
+class Source:
+    """An iterable of frames, and a context manager."""
+
+    def __init__(self, feed: Feed, frames: Frames) -> None:
+        self._feed = feed
+        weakref.finalize(self, feed.stop)  # also at exit, before a decoder's library is torn down under its thread
+        feed.start(frames)
+
+    @property
+    def name(self) -> str:
+        """The device, path or URL, without any password."""
+        return self._feed.name
+
+    @property
+    def live(self) -> bool:
+        """Whether a slow reader gets the newest frame and misses others. If not, it gets every frame."""
+        return self._feed.live
+
+    @property
+    def dropped(self) -> int:
+        """How many frames were not read in time, or came damaged."""
+        return self._feed.dropped
+
+    @property
+    def closed(self) -> bool:
+        return self._feed.stopped.is_set()
+
+    def read(self, timeout: float | None = None) -> Frame | None:
+        """The next frame, or None at the end or if another thread closes the source meanwhile.
+
+        After `timeout` seconds it raises a `DeviceError` that is also a `TimeoutError`, and may be called again.
+        """
+        self._check_open()
+        return self._feed.take(math.inf if timeout is None else seconds("timeout", timeout, zero=True))
+
+    def close(self) -> None:
+        """Stop, and end any read or loop that waits. Frames that you still hold stay valid."""
+        self._feed.stop()
+
+    def __iter__(self: _Self) -> _Self:
+        self._check_open()
+        return self
+
+    def __next__(self) -> Frame:
+        if frame := self._feed.take():
+            return frame
+        raise StopIteration
+
+    def __enter__(self: _Self) -> _Self:
+        self._check_open()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise InputError(f"a {type(self).__name__} cannot be pickled or copied. Open it where it is needed")
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r}{', closed' if self.closed else ''}>"
+
+    def _check_open(self) -> None:
+        if self.closed:
+            raise StateError(f"{self.name} is closed")
