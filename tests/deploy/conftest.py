@@ -1,9 +1,14 @@
+import os
+import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from deploy import rig
+from deploy.laptop import APP, DATA, Laptop
+from deploy.servers import SSHD, Servers
 from rknnzero.deploy import _steps
 from rknnzero.deploy._application import File
 from rknnzero.deploy._wheels import Wheelhouse
@@ -35,3 +40,22 @@ def deploy(project, board):
         return rig.fleet_of(board).deploy(project.write(program, **keys), dry_run=dry_run)[0]
 
     return deploy
+
+
+@pytest.fixture
+def servers(tmp_path):
+    if sys.version_info < (3, 10):
+        pytest.skip("pyinfra needs Python 3.10")
+    if "RKNNZERO_TEST_REQUIRE_ALL" not in os.environ and not (os.getenv("RKNNZERO_TEST_BOARD") and shutil.which(SSHD)):
+        pytest.skip("needs the emulated board and openssh-server: run scripts/test --emulated")
+    servers = Servers(tmp_path / "ssh")
+    yield servers
+    servers.stop()
+
+
+@pytest.fixture
+def laptop(project, servers, tmp_path_factory):
+    np.save(project.folder / "in.npy", DATA["input_0"])
+    np.save(project.folder / "out.npy", DATA["ort_0"])
+    project.write(APP.format(version=1), files=["app.py", "in.npy"])
+    return Laptop(project, servers, tmp_path_factory.getbasetemp() / "wheel-cache")

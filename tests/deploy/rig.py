@@ -32,14 +32,19 @@ class Session:
         return [array * float(os.environ.get("FACTOR", 2))]
 """
 
-# Stands in for every system command, so that no test can reach the real one.
+# Stands in for every system command, so that no test can reach the real one. It starts nothing: a release with a file
+# named `crashes` is in a crash loop, the file `shown` overrides a service's properties, and `journal` is its log.
 SYSTEM_COMMAND = """#!/bin/sh
 system=${0%/bin/*}
 echo "${0##*/} $*" >> "$system/commands"
-if [ "$1" = show ]; then
-    if [ -e "$system/../application/current/app/crashes" ]; then echo ActiveState=activating
-    else echo ActiveState=active; fi
-fi
+case "${0##*/} $*" in
+"systemctl show"*)
+    printf '%s\\n' ActiveState=active SubState=running InvocationID=1d NRestarts=0 ActiveEnterTimestampMonotonic=0
+    [ ! -e "$system/../application/current/app/crashes" ] || printf '%s\\n' ActiveState=activating SubState=auto-restart
+    cat "$system/shown";;
+journalctl*--follow*) exec tail -n +1 -f "$system/journal";;
+journalctl*) cat "$system/journal";;
+esac
 """
 
 
@@ -115,9 +120,11 @@ class LocalBoard:
         self.filter = lambda action, lines: lines
         self.prefix, self.idle_seconds, self.process = "", 60, None
         self.put("proc/device-tree/compatible", "vendor,board\0rockchip,rk3588s\0")
-        for path in ("dev/rknpu", "dev/dma_heap/system", "usr/lib/librknnrt.so", "run/systemd/system/x", "commands"):
+        for path in ("dev/rknpu", "dev/dma_heap/system", "usr/lib/librknnrt.so", "run/systemd/system/x"):
             self.put(path, "")
-        for command in ("systemctl", "udevadm", "groupadd", "usermod"):
+        for path in ("commands", "shown", "journal"):
+            self.put(path, "")
+        for command in ("systemctl", "journalctl", "udevadm", "groupadd", "usermod"):
             self.put(f"bin/{command}", SYSTEM_COMMAND).chmod(0o755)
         (self.system / "bin/python3").symlink_to(os.path.realpath(sys.executable))
 
@@ -125,6 +132,18 @@ class LocalBoard:
         (self.system / path).parent.mkdir(parents=True, exist_ok=True)
         (self.system / path).write_text(text)
         return self.system / path
+
+    def logs(self, *messages, pid=100):
+        """Adds to the service's journal."""
+        with (self.system / "journal").open("a") as journal:
+            for message in messages:
+                entry = {"MESSAGE": message, "_PID": str(pid), "__REALTIME_TIMESTAMP": "86401000000"}
+                print(json.dumps(entry, ensure_ascii=False), file=journal)
+
+    def shows(self, uptime=0, **properties):
+        """Sets what systemd says about the service."""
+        properties["ActiveEnterTimestampMonotonic"] = int((time.monotonic() - uptime) * 1e6)
+        self.put("shown", "".join(f"{name}={value}\n" for name, value in properties.items()))
 
     def _confined(self, program):
         source = json.loads(program)
@@ -158,6 +177,13 @@ class LocalBoard:
             output = ANSWER + json.dumps({**json.loads(output.partition(ANSWER)[2]), **self.facts})
         return output, errors
 
+    def stream(self, command, lines, *, sudo):
+        self.actions.append(("follow", sudo))
+        with self.start(command) as self.process:
+            self.process.stdin.write(f"{self._confined(lines[0])}\n{lines[1]}\n")
+            self.process.stdin.close()
+            yield from self.process.stdout
+
     def talk(self, action, command, text):
         self.process = self.start(command)
         return self.process.communicate(text)
@@ -174,8 +200,8 @@ class LocalBoard:
         return subprocess.run(run, capture_output=True, text=True, check=True, env=environment).stdout.strip()
 
 
-def fleet_of(*boards):
+def fleet_of(*boards, progress=lambda host, text: None):
     fleet = Fleet.__new__(Fleet)
-    fleet._connections, fleet._progress = boards, lambda host, text: None
+    fleet._connections, fleet._progress = boards, progress
     fleet._map = lambda function, items, at_once: list(map(function, items))
     return fleet

@@ -4,11 +4,18 @@ import getpass
 import os
 import socket
 import subprocess
+import sys
 from pathlib import Path
 
-from deploy import rig
+from deploy import rig, systemd_standin
 
 SSHD = "/usr/sbin/sshd"
+
+# Moves /etc and /run for the program that a deploy sends, and refuses one in which it cannot.
+CONFINED_PYTHON = """#!/bin/sh
+sed '1{{/^""$/b; s|CONFIGURATION = SYSTEM|CONFIGURATION = Path(\\\\"{system}\\\\")|; t; Q}}' | {python} "$@"
+"""
+SUDO = '#!/bin/sh\nwhile [ "${1#-}" != "$1" ]; do shift; done; exec "$@"\n'
 
 
 def make_key(path):
@@ -19,6 +26,7 @@ def make_key(path):
 class Server:
     def __init__(self, folder, user_key):
         self.name, self.home, self.bin = f"{folder.name}.invalid", folder / "home", folder / "bin"
+        self.system = folder / "system"
         self.home.mkdir(parents=True)
         self.bin.mkdir()
         (self.bin / "python3").symlink_to(Path(os.environ["RKNNZERO_TEST_BOARD"], "usr/bin/python3"))
@@ -45,6 +53,19 @@ SetEnv HOME={self.home} PATH={self.bin}:/usr/bin:/bin RKNNZERO_BACKEND=mock
         self.process = subprocess.Popen([SSHD, "-D", "-f", folder / "sshd_config", "-E", log])
         rig.wait_for(lambda: self.process.poll() is not None or (log.exists() and "listening" in log.read_text()))
         assert self.process.poll() is None, log.read_text()
+
+    def add_systemd(self):
+        """Lets `service = true` work here, with a stand-in that runs the service on the emulated board."""
+        (self.system / "run/systemd/system").mkdir(parents=True)
+        (self.system / "journal").touch()
+        standin = f"#!/bin/sh\nexec {sys.executable} -IS {systemd_standin.__file__} {self.system}"
+        python = CONFINED_PYTHON.format(system=self.system, python=os.readlink(self.bin / "python3"))
+        (self.bin / "python3").unlink()
+        commands = {name: f'{standin} {name} "$@"\n' for name in ("systemctl", "journalctl")}
+        for name, text in {**commands, "python3": python, "sudo": SUDO}.items():
+            (self.bin / name).write_text(text)
+            (self.bin / name).chmod(0o755)
+        return self
 
     def sessions(self):
         """The processes that this server started for its connections."""
@@ -75,5 +96,6 @@ class Servers:
 
     def stop(self):
         for server in self.all:
+            systemd_standin.stop(server.system)
             server.process.terminate()
             server.process.wait()

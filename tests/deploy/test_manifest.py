@@ -47,6 +47,9 @@ def test_version_1_is_read():
         "timeout": 60,
         "service": True,
         "device_group": "npu",
+        "health": (),
+        "health_prints": None,
+        "health_timeout": 60,
     }
 
 

@@ -1,9 +1,6 @@
 """The command itself, over real OpenSSH, to hosts whose Python is the emulated board's."""
 
-import functools
-import json
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -13,81 +10,10 @@ import numpy as np
 import pytest
 
 from deploy import rig
-from deploy.servers import SSHD, Servers, make_key
+from deploy.laptop import APP, DATA, running_version
+from deploy.servers import make_key
 
 pytestmark = [pytest.mark.slow, pytest.mark.host]
-
-DATA = np.load(rig.MODELS / "cpu_only_2d_fp16.npz")
-APP = """
-import json, sys, numpy as np, rknnzero as rz
-with rz.Session("model.rknn") as session:
-    print(json.dumps([{version}, session.backend_name, rz.__file__, session.run(np.load("in.npy"))[0].tolist()]))
-"""
-
-
-@pytest.fixture
-def servers(tmp_path):
-    if sys.version_info < (3, 10):
-        pytest.skip("pyinfra needs Python 3.10")
-    if "RKNNZERO_TEST_REQUIRE_ALL" not in os.environ and not (os.getenv("RKNNZERO_TEST_BOARD") and shutil.which(SSHD)):
-        pytest.skip("needs the emulated board and openssh-server: run scripts/test --emulated")
-    servers = Servers(tmp_path / "ssh")
-    yield servers
-    servers.stop()
-
-
-@pytest.fixture
-def laptop(project, servers, tmp_path_factory):
-    np.save(project.folder / "in.npy", DATA["input_0"])
-    np.save(project.folder / "out.npy", DATA["ort_0"])
-    project.write(APP.format(version=1), files=["app.py", "in.npy"])
-    return Laptop(project, servers, tmp_path_factory.getbasetemp() / "wheel-cache")
-
-
-class Laptop:
-    def __init__(self, project, servers, cache):
-        self.servers = servers
-        environment = {name: value for name, value in os.environ.items() if name != "SSH_AUTH_SOCK"}
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.DEVNULL}
-        environment.setdefault("XDG_CONFIG_HOME", str(Path.home() / ".config"))  # for pip's settings
-        environment.update(HOME=str(servers.folder), XDG_CACHE_HOME=str(cache))  # away from the real ~/.ssh
-        self.options = {"env": environment, "cwd": project.folder, **pipes}
-
-    def start(self, *arguments):
-        command = [sys.executable, "-m", "rknnzero", *arguments, "--ssh-config", self.servers.config]
-        interruptible = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job ignores it
-        return subprocess.Popen(command, text=True, preexec_fn=interruptible, **self.options)
-
-    def finish(self, process, code):
-        output, errors = process.communicate()
-        assert process.returncode == code, output + errors
-        assert "Traceback" not in errors
-        return output + errors if code == 2 else output
-
-    def run(self, *arguments, code=0):
-        return self.finish(self.start(*arguments), code)
-
-    def board(self, *arguments, code=0):
-        (outcome,) = json.loads(self.run(*arguments, "--json", code=code))["boards"]
-        return outcome
-
-    def pyinfra(self, server, steps, **data):
-        data = {"ssh_config_file": str(self.servers.config), "ssh_strict_host_key_checking": "yes", **data}
-        (self.options["cwd"] / "hosts.py").write_text(f"boards = ([{server.name!r}], {data!r})")
-        calls = "".join(f"operations.{step}('rknnzero.toml')\n" for step in steps)
-        (self.options["cwd"] / "steps.py").write_text(f"from rknnzero.deploy import operations\n{calls}")
-        command = [sys.executable, "-m", "pyinfra", "-y", "hosts.py", "steps.py"]
-        return subprocess.run(command, text=True, **self.options)
-
-
-def running_version(root):
-    """Runs the live application on the board, and checks its numbers."""
-    output = subprocess.run([root / "current/run"], stdout=subprocess.PIPE, check=True).stdout
-    version, backend, package, numbers = json.loads(output.splitlines()[-1])
-    assert backend == "rknn"
-    assert package.startswith(f"{(root / 'current').resolve()}/env/")
-    np.testing.assert_allclose(numbers, DATA["ort_0"], atol=1e-3)
-    return version
 
 
 def test_deploy_fail_upgrade_and_roll_back(project, servers, laptop):
@@ -222,3 +148,18 @@ print("answered", _link.call(connection, read_manifest("rknnzero.toml"), "ping",
     result = subprocess.run([sys.executable, "-c", program], text=True, start_new_session=True, **laptop.options)
     assert expected in (result.stdout or result.stderr.splitlines()[-1])
     assert (server.home / "asked").exists()
+
+
+def test_a_service_is_proven_shown_and_followed(project, servers, laptop):
+    server = servers.start().add_systemd()
+    serving = APP + "    import time\nwhile True: print('tick \\x1b[2J'); time.sleep(0.2)"
+    project.write(serving.format(version=1), service=True, health_prints="tick", health_timeout=600)
+    first = laptop.board("deploy", server.name)
+    assert first["log"][-1] == "health check passed"
+    assert laptop.board("status", server.name)["state"] == "running"
+
+    with laptop.start("logs", server.name, "--follow", "--lines", "0") as process:
+        lines = [process.stdout.readline() for _ in range(3)]
+        process.send_signal(signal.SIGINT)
+        laptop.finish(process, 130)
+    assert lines == ["tick \\x1b[2J\n"] * 3

@@ -32,6 +32,7 @@ def test_the_unit_and_the_rule_are_installed_once_and_alone_need_root(project, b
         "systemctl daemon-reload",
         "systemctl enable rknnzero-demo.service",
         "systemctl restart rknnzero-demo.service",
+        "systemctl reset-failed rknnzero-demo.service",
     ]
     assert {action for action, sudo in board.actions if sudo} == {"open_devices", "ping", "restart"}
     assert board.actions.index(("reconnect", False)) < board.actions.index(("stage", False))
@@ -40,7 +41,7 @@ def test_the_unit_and_the_rule_are_installed_once_and_alone_need_root(project, b
     assert "User=1000\n" in unit
     assert (board.system / _system_files.RULE).read_text() == _system_files.rule("npu")
     assert (deploy().result, commands(board)) == ("unchanged", [])
-    assert rig.fleet_of(board).status(project.write())[0].log == ("files match their SHA-256, service active",)
+    assert rig.fleet_of(board).status(project.write())[0].state == "running"
 
 
 def test_a_service_that_does_not_stay_up_is_switched_back(project, board, deploy):
@@ -52,7 +53,7 @@ def test_a_service_that_does_not_stay_up_is_switched_back(project, board, deploy
     assert (outcome.live, outcome.previous, outcome.releases, board.says()) == (two, one, (one, two), "two")
     assert commands(board).count("systemctl restart rknnzero-demo.service") == 2
     assert rig.fleet_of(board).rollback(project.write())[0].live == one
-    assert commands(board)[-1] == "systemctl restart rknnzero-demo.service"
+    assert commands(board)[-2] == "systemctl restart rknnzero-demo.service"
 
 
 def test_a_new_unit_that_fails_is_tried_again(project, deploy):
@@ -125,4 +126,4 @@ def test_a_rollback_that_is_cut_off_says_how_to_repeat_it(project, board, deploy
     board.prefix = ""
     commands(board)
     assert rig.fleet_of(board).rollback(project.write(), to=one)[0][1:3] == ("rolled back", one)
-    assert commands(board)[-1] == "systemctl restart rknnzero-demo.service"
+    assert commands(board)[-2] == "systemctl restart rknnzero-demo.service"

@@ -13,6 +13,7 @@ from .. import InputError, ModelError, describe, soc_family
 from ._board.layout import sha256_of
 from ._manifest import Manifest, Sample
 from ._toml import child_key, mistake
+from ._vision import detect_words, vision_of
 
 _ELF_MACHINES = {183: "aarch64", 40: "armv7l"}
 
@@ -46,6 +47,11 @@ class Application:
         self.wheels = self._folder / manifest.wheels if manifest.wheels else None
         if self.wheels and not os.path.isdir(self.wheels):
             raise self._mistake("wheels", f"{self.wheels} is not a folder")
+        self.vision = vision_of(manifest)
+        extra = self.vision and self.vision.extra
+        self.requirements = [*manifest.requirements, *([f"rknnzero[{extra}]"] if extra else [])]
+        for word in detect_words(manifest) or ():
+            self._check_shipped(word)
 
     def model_for(self, name: str, soc: str) -> File | None:
         builds = self.models[name]
@@ -55,6 +61,16 @@ class Application:
 
     def _mistake(self, key: str, reason: str) -> InputError:
         return mistake(self.manifest.file, key, reason)
+
+    def _check_shipped(self, word: str) -> None:
+        """A file that `rknnzero detect` is given must be on the board too."""
+        name = os.path.normpath(word)
+        if os.path.isabs(name) or "://" in word or name in self.models or f"app/{name}" in self.files:
+            return
+        if name.endswith(".rknn") and not name.startswith(".."):
+            raise self._mistake("command", f"{word} is not one of the models: {', '.join(self.models)}")
+        if os.path.isfile(self._folder / name):
+            raise self._mistake("command", f"{word} would not be on the board. Add it to `files`")
 
     def _file(self, key: str, entry: str) -> File:
         path = self._folder / entry

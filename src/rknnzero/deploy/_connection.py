@@ -1,15 +1,17 @@
 """Commands on one pyinfra host."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Callable
 
 from paramiko import SSHException
 from pyinfra.api import StringCommand
 from pyinfra.api.exceptions import PyinfraError
+from pyinfra.connectors.util import make_unix_command_for_host
 
 from ._errors import DeployError
 
 _KEEPALIVE_SECONDS = 15
+_SILENCE_SECONDS = 60  # a stream's other end writes something each second
 _FIXES = {
     "No host key": "Check its fingerprint and add it to known_hosts, for example by logging in once with ssh",
     "does not match": "If the board was reinstalled, remove its old key with ssh-keygen -R. Otherwise do not trust it",
@@ -49,10 +51,13 @@ class HostConnection:
         if self._client():
             self._client().get_transport().set_keepalive(_KEEPALIVE_SECONDS)
 
+    def _options(self, sudo: bool) -> dict[str, Any]:
+        return {"_sudo": True, "_sudo_password": self._host.data.get("_sudo_password")} if sudo else {}
+
     def run(self, command: str, lines: Callable[[], Iterator[str]], *, sudo: bool, timeout: float) -> tuple[str, str]:
         if not self._host.connected:
             self._connect()
-        options = {"_sudo": True, "_sudo_password": self._host.data.get("_sudo_password")} if sudo else {}
+        options = self._options(sudo)
         try:
             if (command, sudo) not in self._started:
                 # A missing Python or a refused sudo closes its input, which would pass for a dropped connection.
@@ -75,6 +80,24 @@ class HostConnection:
                 ) from None
             raise DeployError(f"the connection dropped ({str(error) or type(error).__name__}). Try again") from None
         return output.stdout, output.stderr
+
+    def stream(self, command: str, lines: Sequence[str], *, sudo: bool) -> Iterator[str]:
+        # pyinfra hands over a command's output only when it has ended, so this uses its SSH client.
+        if not self._client():
+            raise DeployError("a log can be followed only over SSH. Leave out --follow")
+        try:
+            wrapped = make_unix_command_for_host(
+                self._host.state, self._host, StringCommand(command), **self._options(sudo)
+            )
+            with self._client().get_transport().open_session() as channel:
+                channel.settimeout(_SILENCE_SECONDS)
+                channel.exec_command(wrapped.get_raw_value())
+                channel.sendall("".join(f"{line}\n" for line in lines).encode())
+                channel.shutdown_write()
+                for line in channel.makefile("rb"):
+                    yield line.decode(errors="replace")
+        except _FAILURES as error:
+            raise DeployError(f"the connection dropped ({str(error) or type(error).__name__}). Try again") from None
 
     def reconnect(self) -> None:
         self.close()

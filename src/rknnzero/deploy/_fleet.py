@@ -5,27 +5,17 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Sequence
-from typing import Any, Callable, NamedTuple
+from typing import Any, Callable
 
 from .. import Error, InputError, UnsupportedError
 from ._application import Application
 from ._errors import DeployError
 from ._manifest import Manifest
+from ._outcome import Outcome, Status
+from ._text import log_lines
 
 _MOST_AT_ONCE = 20
-
-
-class Outcome(NamedTuple):
-    """What happened on one board. `live` and `previous` are None where there is none, or the board did not say."""
-
-    host: str
-    result: str
-    """deployed, unchanged, planned, rolled back, ok, empty, failed or skipped."""
-    live: str | None = None
-    previous: str | None = None
-    releases: tuple[str, ...] = ()
-    log: tuple[str, ...] = ()
-    error: str | None = None
+_MOST_LINES = 100_000
 
 
 class Fleet:
@@ -93,24 +83,60 @@ class Fleet:
                 outcomes += self._visit(connections, manifest, work, batch)
         return outcomes
 
-    def status(self, manifest: Manifest) -> list[Outcome]:
-        """Each board's releases. It fails where the live one's files have changed, or its service is down."""
+    def status(self, manifest: Manifest) -> list[Status]:
+        """Each board's releases, service and NPU.
+
+        It fails where the live release's files have changed, or its service is down or in a crash loop.
+        """
+        from ._status import detailed, judge
+
+        boards = {}
 
         def work(board: Any) -> str:
-            board.survey(verify=True)
-            facts = board.facts
-            if not facts["live"]:
-                return "empty"
-            if facts["damage"]:
-                raise DeployError(f"{facts['damage']}. Deploy again to repair it")
-            if facts["finished"] != facts["live"]:
-                board.log.append("the last deploy did not finish after its switch: deploy again")
-            if facts["service"] not in (None, "active"):
-                raise DeployError(f"the service is {facts['service']}. See its log with journalctl on the board")
-            board.log.append("files match their SHA-256" + (", service active" if facts["service"] else ""))
+            boards[board.connection.name] = board
+            return judge(board)
+
+        outcomes = self._visit(self._connections, manifest, work, _MOST_AT_ONCE)
+        return [detailed(outcome, boards[outcome.host]) for outcome in outcomes]
+
+    def logs(
+        self,
+        manifest: Manifest,
+        *,
+        lines: int = 50,
+        timestamps: bool = False,
+        follow: Callable[[str, str], None] | None = None,
+    ) -> list[Outcome]:
+        """The last `lines` lines of each board's service, as its outcome's `log`. They may hold control characters.
+
+        With `follow`, that is called with the host's name and each line, old and new, until every board is lost.
+        `progress` is told why a board was lost as soon as it is, in a text that starts with "lost: ".
+        """
+        if not isinstance(lines, int) or not 0 <= lines <= _MOST_LINES:
+            raise InputError(f"lines must be a whole number from 0 to {_MOST_LINES}, not {lines!r}")
+        if follow is not None and not callable(follow):
+            raise InputError(f"follow must be a function of a host's name and a line, not {follow!r}")
+
+        def read(board: Any) -> str:
+            board.require_service()
+            board.log += log_lines(board.log_entries(int(lines)), timestamps=timestamps)
             return "ok"
 
-        return self._visit(self._connections, manifest, work, _MOST_AT_ONCE)
+        if follow is None:
+            return self._visit(self._connections, manifest, read, _MOST_AT_ONCE)
+
+        def watch(board: Any) -> str:
+            try:
+                board.require_service()
+                for entry in board.follow_log(int(lines)):
+                    for line in log_lines([entry], timestamps=timestamps):
+                        follow(board.connection.name, line)
+            except DeployError as error:
+                self._progress(board.connection.name, f"lost: {error}")
+                raise
+            return "ok"
+
+        return self._visit(self._connections, manifest, watch, len(self._connections))
 
     def rollback(self, manifest: Manifest, *, to: str | None = None) -> list[Outcome]:
         """Switch every board to its previous release, or to the one with the name or digest `to`."""
@@ -124,7 +150,9 @@ class Fleet:
             except DeployError as error:
                 if to is not None or board.facts.get("live", release) != release:
                     raise
-                raise DeployError(f"{error}. Repeat it with --to {release}: a plain rollback could undo it") from None
+                headline, *details = str(error).split("\n")
+                advice = f"Repeat it with --to {release}: a plain rollback could undo it"
+                raise DeployError("\n".join([f"{headline}. {advice}", *details])) from None
             return "rolled back"
 
         return self._visit(self._connections, manifest, work, _MOST_AT_ONCE)

@@ -9,12 +9,15 @@ from pathlib import Path
 from typing import Any, Callable, Protocol
 
 from ._application import File
-from ._board.wire import ANSWER
+from ._board.wire import ANSWER, ITEM
 from ._errors import DeployError
 from ._manifest import Manifest
 
 BOARD_SOURCES = Path(__file__).parent / "_board"
-_MODULES = ("wire", "layout", "facts", "environment", "staging", "system", "main")  # each imports only earlier ones
+_MODULES = (  # each imports only earlier ones
+    *("wire", "layout", "facts", "sensors", "environment", "running", "staging"),
+    *("system", "service", "journal", "health", "main"),
+)
 _CHUNK = 48 << 10
 
 # Python 3.4 and later can run this much, and so can say that they are too old.
@@ -40,6 +43,9 @@ class Connection(Protocol):
     def run(self, command: str, lines: Callable[[], Iterator[str]], *, sudo: bool, timeout: float) -> tuple[str, str]:
         """Feed `lines()` to a shell command, and return its stdout and stderr. Raises DeployError."""
 
+    def stream(self, command: str, lines: Sequence[str], *, sudo: bool) -> Iterator[str]:
+        """Feed `lines` to a shell command that `run` has run before, and yield its output as it comes."""
+
     def reconnect(self) -> None:
         """Log in again, which is when a new group counts."""
 
@@ -59,17 +65,36 @@ def call(
     sudo: bool = False,
     **arguments: Any,
 ) -> dict[str, Any]:
-    request = {"action": action, "name": manifest.name, "path": manifest.path, "arguments": arguments}
-
     def lines() -> Iterator[str]:
-        yield _program()
-        yield json.dumps(request)
+        yield from _request(manifest, action, arguments)
         for file in send:
             yield from _encoded(file)
 
-    command = shlex.join([manifest.python, "-IBS", "-Xutf8", "-c", _START])
-    timeout = 1800 + 2 * manifest.timeout if action == "stage" else 600
-    output, errors = connection.run(command, lines, sudo=sudo, timeout=timeout)
+    timeout = 1800 + 2 * manifest.timeout if action == "stage" else 600 + arguments.get("seconds", 0)
+    output, errors = connection.run(_command(manifest), lines, sudo=sudo, timeout=timeout)
+    return _answer(manifest, action, sudo, output, errors)
+
+
+def stream(connection: Connection, manifest: Manifest, action: str, *, sudo: bool, **arguments: Any) -> Iterator[Any]:
+    """The items of an action that goes on until the caller leaves."""
+    for line in connection.stream(_command(manifest), _request(manifest, action, arguments), sudo=sudo):
+        if line.startswith(ITEM) and line.endswith("\n"):  # a dropped connection may leave half a line
+            yield json.loads(line[len(ITEM) :])
+        elif line.startswith(ANSWER):
+            _answer(manifest, action, sudo, line, "")
+    raise DeployError("the connection dropped. Try again")
+
+
+def _command(manifest: Manifest) -> str:
+    return shlex.join([manifest.python, "-IBS", "-Xutf8", "-c", _START])
+
+
+def _request(manifest: Manifest, action: str, arguments: dict[str, Any]) -> list[str]:
+    request = {"action": action, "name": manifest.name, "path": manifest.path, "arguments": arguments}
+    return [_program(), json.dumps(request)]
+
+
+def _answer(manifest: Manifest, action: str, sudo: bool, output: str, errors: str) -> dict[str, Any]:
     answers = [line[len(ANSWER) :] for line in output.splitlines() if line.startswith(ANSWER)]
     try:
         answer: dict[str, Any] = json.loads(answers[-1])

@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Optional, Union
 
@@ -15,6 +15,7 @@ MAX_NAME_BYTES = 48  # Escaped at four characters a byte, it still fits a unit's
 _KEYS = (
     *("version", "name", "files", "requirements", "wheels", "command", "check", "environment", "models", "samples"),
     *("library", "path", "python", "keep", "timeout", "service", "device_group"),
+    *("health", "health_prints", "health_timeout"),
 )
 _RESERVED_VARIABLES = ("RKNNZERO_BACKEND", "RKNNZERO_LIBRARY", "RKNNZERO_DATA", "PYTHONHOME")
 
@@ -50,6 +51,10 @@ class Manifest:
     timeout: float
     service: bool
     device_group: Optional[str]
+    # A manifest pickled by the first release lacks these. It gets the defaults, and keeps its repr.
+    health: tuple[str, ...] = field(default=(), repr=False)
+    health_prints: Optional[str] = field(default=None, repr=False)
+    health_timeout: float = field(default=60.0, repr=False)
 
 
 def read_manifest(path: Union[str, os.PathLike[str]]) -> Manifest:
@@ -84,6 +89,9 @@ def read_manifest(path: Union[str, os.PathLike[str]]) -> Manifest:
         timeout=top.number("timeout", float, 1, 86400, 300),
         service=top.get("service", bool, False),
         device_group=_group(top),
+        health=_command(top, "health") if "health" in top.values else (),
+        health_prints=_health_prints(top),
+        health_timeout=_health_timeout(top),
     )
 
 
@@ -187,3 +195,19 @@ def _group(top: Table) -> Optional[str]:
     if group is not None and not re.fullmatch(r"[a-z_][a-z0-9_-]{0,31}", group):
         raise top.mistake("device_group", "must be a Unix group's name: up to 32 of a-z, 0-9, _ and -")
     return group
+
+
+def _health_prints(top: Table) -> Optional[str]:
+    text: Optional[str] = top.text("health_prints", None)
+    if text and not top.get("service", bool, False):
+        raise top.mistake("health_prints", "is looked for in the service's log. Set service = true")
+    if text and "\n" in text:
+        raise top.mistake("health_prints", "must be a part of one line")
+    return text
+
+
+def _health_timeout(top: Table) -> float:
+    if "health_timeout" in top.values and not {"health", "health_prints"} & set(top.values):
+        raise top.mistake("health_timeout", "has nothing to wait for. Add `health` or `health_prints`")
+    seconds: float = top.number("health_timeout", float, 1, 3600, Manifest.health_timeout)
+    return seconds

@@ -6,6 +6,14 @@ from . import _system_files
 from ._application import Application
 from ._errors import DeployError
 
+_RGA, _DECODER = "/dev/rga", "/dev/mpp_service"
+
+
+def nodes_of(application: Application) -> list[str]:
+    """The devices that the application needs besides the NPU and the heaps, or is slower without."""
+    vision = application.vision
+    return [] if vision is None else [_RGA, *([_DECODER] if vision.decodes else []), *vision.cameras]
+
 
 def megabytes(size: int) -> str:
     return f"{size / 1e6:.1f} MB"
@@ -19,13 +27,18 @@ def describe_board(facts: dict[str, Any], application: Application) -> list[str]
     ]
     if not facts["heaps"]:
         lines.append("no dma-heap can be opened, so sessions will use the runtime's memory (see device_group)")
+    for node, work in ((_RGA, "scale and convert frames"), (_DECODER, "decode video")):
+        if facts["nodes"].get(node) == "absent":
+            lines.append(f"there is no {node}, so the CPU will {work}")
+        elif facts["nodes"].get(node) == "denied" and not application.manifest.device_group:
+            lines.append(f"{facts['user']} may not open {node}, so the CPU will {work}: set `device_group`")
     return lines
 
 
 def check(facts: dict[str, Any], application: Application, *, may_open_devices: bool) -> None:
     """Raise DeployError with everything that stands in the way, so that one visit to the board fixes it all."""
     problems = [*_platform(facts), *_models(facts, application), *_runtime(facts, application)]
-    problems += _devices(facts, may_open_devices)
+    problems += [*_devices(facts, may_open_devices), *_cameras(facts, application, may_open_devices)]
     manifest = application.manifest
     if not facts["writable"]:
         problems.append(f"{facts['user']} cannot write to {facts['root']}: create it for that user, or change `path`")
@@ -81,3 +94,13 @@ def _devices(facts: dict[str, Any], may_open_devices: bool) -> list[str]:
     if may_open_devices:
         return []
     return [f"{facts['user']} may not open {', '.join(facts['denied'])}: join its group, or set `device_group`"]
+
+
+def _cameras(facts: dict[str, Any], application: Application, may_open_devices: bool) -> list[str]:
+    problems = []
+    for camera in application.vision.cameras if application.vision else ():
+        if facts["nodes"][camera] == "absent":
+            problems.append(f"it has no camera {camera}: plug it in, or name another")
+        elif facts["nodes"][camera] == "denied" and not may_open_devices:
+            problems.append(f"{facts['user']} may not open {camera}: join its group, or set `device_group`")
+    return problems

@@ -11,8 +11,9 @@ import re
 from collections.abc import Sequence
 from typing import Any, Callable, TypeVar
 
-from gevent import get_hub
-from gevent.pool import Pool
+from gevent import get_hub, joinall
+from gevent.lock import Semaphore
+from gevent.pool import Group
 from pyinfra.api import Config, Inventory, State
 from pyinfra.context import ctx_state
 from pyinfra_cli.inventory import make_inventory_from_files
@@ -27,8 +28,19 @@ _ADDRESS = re.compile(r"(?:(?P<user>[^\s]+)@)?(?:\[(?P<v6>[\w:.%]+)\]|(?P<host>\
 
 def in_parallel(function: Callable[[Any], T], items: Sequence[Any], at_once: int) -> list[T]:
     hub = get_hub()
-    hub.NOT_ERROR = tuple({*hub.NOT_ERROR, KeyboardInterrupt})  # still raised, but gevent prints no traceback for it
-    return list(Pool(at_once).map(function, items))
+    hub.NOT_ERROR = tuple({*hub.NOT_ERROR, KeyboardInterrupt, BrokenPipeError})  # raised, but with no traceback printed
+    pool, turns = Group(), Semaphore(at_once)
+
+    def in_turn(item: Any) -> T:
+        with turns:
+            return function(item)
+
+    try:
+        tasks = [pool.spawn(in_turn, item) for item in items]
+        joinall(tasks, raise_error=True)  # at the first exception: following a log never ends by itself
+        return [task.value for task in tasks]
+    finally:
+        pool.kill()
 
 
 def connections(

@@ -5,19 +5,23 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import json
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from . import _preflight, _system_files
 from ._application import Application, File
 from ._board.layout import VERSION
 from ._errors import DeployError
-from ._link import BOARD_SOURCES, Connection, call
+from ._link import BOARD_SOURCES, Connection, call, stream
 from ._manifest import Manifest
 from ._preflight import megabytes
+from ._text import log_lines
 from ._wheels import Wheelhouse, unpacked_size
 
 _SPARE_BYTES = 16 << 20  # for bytecode, and so that a deploy does not take the live application's last block
 _SETTLE_SECONDS = 3.0
+_LAST_LINES = 20
+_JOURNAL_GROUPS = {"adm", "systemd-journal"}
 
 
 class Board:
@@ -28,6 +32,7 @@ class Board:
         self.manifest = manifest
         self.log: list[str] = []
         self.facts: dict[str, Any] = {}
+        self._unit_name = _system_files.unit_name(manifest.name)
 
     def call(self, action: str, **arguments: Any) -> dict[str, Any]:
         return call(self.connection, self.manifest, action, **arguments)
@@ -35,9 +40,32 @@ class Board:
     def call_as_root(self, action: str, **arguments: Any) -> dict[str, Any]:
         return self.call(action, sudo=self.facts["user_id"] != 0, **arguments)
 
-    def survey(self, *, verify: bool = False) -> None:
-        unit = _system_files.unit_path(self.manifest.name) if self.manifest.service else None
-        self.facts = self.call("survey", unit=unit, rule=_system_files.RULE, verify=verify)
+    def survey(self, *, verify: bool = False, nodes: Sequence[str] = ()) -> None:
+        unit = _system_files.unit_path(self.manifest.name)
+        self.facts = self.call("survey", unit=unit, rule=_system_files.RULE, nodes=nodes, verify=verify)
+
+    @property
+    def nothing_started(self) -> str:
+        return f"no service, so nothing was started: run {self.facts['root']}/current/run, or set service = true"
+
+    def require_service(self) -> None:
+        self.survey()
+        if not self.facts["unit"]:
+            raise DeployError("it has no service, so nothing was started or logged. Deploy with service = true")
+
+    @property
+    def _journal_needs_sudo(self) -> bool:
+        return self.facts["user_id"] != 0 and not _JOURNAL_GROUPS & set(self.facts["groups"])
+
+    def log_entries(self, count: int, invocation: str | None = None) -> list[Any]:
+        sudo = self._journal_needs_sudo
+        return list(self.call("logs", sudo=sudo, unit=self._unit_name, count=count, invocation=invocation)["entries"])
+
+    def follow_log(self, count: int) -> Iterator[Any]:
+        sudo = self._journal_needs_sudo
+        if sudo:
+            self.call_as_root("ping")  # asks for a password, which a stream cannot
+        return stream(self.connection, self.manifest, "follow", sudo=sudo, unit=self._unit_name, count=count)
 
     @property
     def unit(self) -> str:
@@ -61,32 +89,69 @@ class Board:
             raise
         if release != old:
             self.log.append(f"switched to {release}")
-        if self.manifest.service:
-            self._restart_or_go_back(release, self.facts["fallback"])
+        if not self.manifest.service:
+            self.log.append(self.nothing_started)
+        self._prove_or_go_back(release, self.facts["fallback"])
         self.facts.update(self.call("finish", release=release, keep=self.manifest.keep))
         self.log += [f"pruned {name}" for name in self.facts["pruned"]]
 
-    def _restart(self) -> str | None:
+    def _restart(self) -> tuple[str | None, str | None]:
+        """What went wrong, and systemd's id for the new run. Both are None without a service."""
+        if not self.manifest.service:
+            return None, None
         path = _system_files.unit_path(self.manifest.name)
-        problem: str | None = self.call_as_root("restart", path=path, text=self.unit, settle=_SETTLE_SECONDS)["problem"]
+        answer = self.call_as_root("restart", path=path, text=self.unit, settle=_SETTLE_SECONDS)
+        if not answer["problem"]:
+            self.log.append(f"restarted {self._unit_name}")
+        return answer["problem"], answer["invocation"]
+
+    def _health_problem(self, release: str, invocation: str | None) -> str | None:
+        """The check is the release's own: the manifest's may name files that an older release lacks."""
+        health, problem = self.facts["health"], None
+        if not health:
+            return None
+        run = {"unit": self._unit_name, "invocation": invocation, "seconds": health["seconds"]}
+        if health["prints"] and invocation:
+            problem = self.call("await_text", sudo=self._journal_needs_sudo, text=health["prints"], **run)["problem"]
+        if health["command"] and not problem:
+            problem = self.call("await_success", release=release, command=health["command"], **run)["problem"]
+        if not problem and (health["command"] or invocation):
+            self.log.append("health check passed")
         return problem
 
-    def _restart_or_go_back(self, release: str, old: str | None) -> None:
-        problem = self._restart()
-        if problem is None:
-            self.log.append(f"restarted {_system_files.unit_name(self.manifest.name)}")
+    def _prove_or_go_back(self, release: str, old: str | None) -> None:
+        problem, invocation = self._restart()
+        if problem:
+            headline, details = f"the service did not stay up on {release}: {problem}", []
+        elif problem := self._health_problem(release, invocation):
+            headline, details = f"release {release} failed its health check", [problem]
+        else:
             return
-        problem = f"the service did not stay up on {release}: {problem}"
-        if old not in (None, release):
-            try:
-                self.facts.update(self.call("switch", release=old, expected=release, undo=True))
-            except DeployError as error:
-                raise DeployError(f"{problem}. Switching back failed: {error}") from None
-            again = self._restart()
-            problem += f". Switched back to {old}" + (f", which did not start either: {again}" if again else "")
-            if not again:
-                self.facts.update(self.call("finish", release=old, keep=self.manifest.keep))
-        raise DeployError(problem)
+        if self.manifest.service:
+            details += self._last_lines(invocation)
+        if old is None or old == release:
+            ending = "There is no earlier release, so it stays live"
+        else:
+            ending = self._go_back(release, old)
+        raise DeployError("\n".join([f"{headline}. {ending}", *details]))
+
+    def _last_lines(self, invocation: str | None) -> list[str]:
+        try:
+            lines = log_lines(self.log_entries(_LAST_LINES, invocation))
+        except DeployError as error:  # going back matters more
+            return [f"its log could not be read: {error}"]
+        return ["the service's last lines:", *(f"  {line}" for line in lines)] if lines else ["it printed nothing"]
+
+    def _go_back(self, release: str, old: str) -> str:
+        try:
+            self.facts.update(self.call("switch", release=old, expected=release, undo=True))
+        except DeployError as error:
+            return f"Switching back failed: {error}"
+        problem, _ = self._restart()
+        if problem:
+            return f"Switched back to {old}, which did not start either: {problem}"
+        self.facts.update(self.call("finish", release=old, keep=self.manifest.keep))
+        return f"Switched back to {old}"
 
     def rollback_target(self, wanted: str | None) -> str:
         self.survey()
@@ -107,7 +172,7 @@ class Deployment:
     def __init__(self, board: Board, application: Application, wheelhouse: Wheelhouse) -> None:
         self.board = board
         self._application = application
-        board.survey()
+        board.survey(nodes=_preflight.nodes_of(application))
         _preflight.check(board.facts, application, may_open_devices=bool(board.manifest.device_group))
         board.log += _preflight.describe_board(board.facts, application)
         wheels = wheelhouse.gather(application, board.facts)
@@ -131,7 +196,12 @@ class Deployment:
         facts, group = self.board.facts, self.board.manifest.device_group
         if not group:
             return False
-        return facts["rule"] != _system_files.rule(group) or group not in facts["groups"] or facts["driver"] != "rknpu"
+        closed = facts["driver"] != "rknpu" or "denied" in (facts["nodes"][name] for name in self._cameras)
+        return closed or facts["rule"] != _system_files.rule(group) or group not in facts["groups"]
+
+    @property
+    def _cameras(self) -> list[str]:
+        return self._application.vision.cameras if self._application.vision else []
 
     @property
     def needs_staging(self) -> bool:
@@ -151,6 +221,7 @@ class Deployment:
             steps += ["run the smoke test", "switch"]
         if self.board.needs_switch(self.release):
             steps += [f"restart {_system_files.unit_name(manifest.name)} (as root)"] if manifest.service else []
+            steps += [f"wait up to {manifest.health_timeout:g} s for the health check"] if _health(manifest) else []
             steps.append(f"keep at most {manifest.keep} releases")
         return steps
 
@@ -163,7 +234,7 @@ class Deployment:
             )
             board.log.append(f"opened the devices to group {group}")
             board.connection.reconnect()
-            board.survey()
+            board.survey(nodes=_preflight.nodes_of(self._application))
             _preflight.check(board.facts, self._application, may_open_devices=False)
 
     def stage(self) -> None:
@@ -190,6 +261,12 @@ class Deployment:
         self.switch()
 
 
+def _health(manifest: Manifest) -> dict[str, Any] | None:
+    if not manifest.health and not manifest.health_prints:
+        return None
+    return {"command": manifest.health, "prints": manifest.health_prints, "seconds": manifest.health_timeout}
+
+
 def _recipe(
     application: Application, wheels: list[File], facts: dict[str, Any]
 ) -> tuple[dict[str, Any], dict[str, File]]:
@@ -212,6 +289,8 @@ def _recipe(
             "check": manifest.check,
             "environment": manifest.environment,
             "samples": application.samples,
+            "imports": application.vision.imports if application.vision else [],
+            "health": _health(manifest),
         },
     }
     digest = hashlib.sha256(json.dumps(recipe, sort_keys=True).encode()).hexdigest()[:12]

@@ -17,9 +17,18 @@ def unit_path(application: str) -> str:
     return f"etc/systemd/system/{unit_name(application)}"
 
 
-def unit(application: str, root: str, user_id: int) -> str:
+def _start_line(root: str) -> str:
     # systemd refuses quotes in a program's own path, and expands % and $ even inside quotes.
     launcher = _escaped(f"{root}/current/run", r"""[\x00-\x1f\x7f"'\\]""").replace("%", "%%").replace("$", "$$")
+    return f'ExecStart=/bin/sh "{launcher}"'
+
+
+def starts(unit_text: str, root: str) -> bool:
+    """Whether a unit runs the application in this folder."""
+    return _start_line(root) in unit_text.split("\n")
+
+
+def unit(application: str, root: str, user_id: int) -> str:
     description = _escaped(application, r"[\x00-\x1f\x7f]").replace("%", "%%")
     return f"""\
 # Written by rknnzero deploy. Put changes in a drop-in (systemctl edit), which it leaves alone.
@@ -31,7 +40,7 @@ After=network.target
 Type=exec
 User={user_id}
 Environment=PYTHONUNBUFFERED=1
-ExecStart=/bin/sh "{launcher}"
+{_start_line(root)}
 Restart=on-failure
 RestartSec=5
 

@@ -53,7 +53,7 @@ class Wheelhouse:
 
     def _gather(self, application: Application, facts: dict[str, Any]) -> list[File]:
         own = self._own = self._own or self._keep(_own_wheel.FILE_NAME, _own_wheel.build(_own_wheel.read_metadata()))
-        requirements, markers = ["rknnzero", *application.manifest.requirements], facts["markers"]
+        requirements, markers = ["rknnzero", *application.requirements], facts["markers"]
         local = sorted(map(sha256_of, application.wheels.glob("*.whl"))) if application.wheels else []
         question = [sorted(requirements), sorted(map(str, _read(own)[2])), _target(facts), local]
         key = hashlib.sha256(json.dumps(question).encode()).hexdigest()
@@ -80,7 +80,7 @@ class Wheelhouse:
             command += ["--disable-pip-version-check", "--only-binary=:all:", "--dest", folder, *_target(facts)]
             command += ["--find-links", application.wheels.as_uri()] if application.wheels else []
             # Naming our wheel's file makes it the only candidate, also for a package that requires rknnzero.
-            command += [own.path.as_uri(), *application.manifest.requirements]
+            command += [own.path.as_uri(), *application.requirements]
             result = subprocess.run(command, capture_output=True, text=True, errors="replace", cwd=folder)
             if result.returncode:
                 raise DeployError(

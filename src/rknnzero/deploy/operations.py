@@ -17,6 +17,7 @@ from ._connection import HostConnection
 from ._errors import DeployError
 from ._manifest import read_manifest
 from ._steps import Board, Deployment
+from ._text import harmless
 from ._wheels import Wheelhouse
 
 __all__ = ["deploy", "open_devices", "preflight", "rollback", "stage", "switch"]
@@ -81,7 +82,7 @@ def _step(
         deployment = Deployment(board, Application(board.manifest), _wheelhouse())
     except Error as error:
         # Raising here would end the run for every host. A command that fails ends it for this one.
-        logger.error("%s%s", host.print_prefix, error)
+        _log(host, error)
         yield FunctionCommand(lambda state, host: False, (), {})
         return
     if needed(deployment):
@@ -93,8 +94,13 @@ def _command(work: Callable[[], None]) -> FunctionCommand:
         try:
             work()
         except Error as error:
-            logger.error("%s%s", host.print_prefix, error)
+            _log(host, error)
             return False
         return True
 
     return FunctionCommand(run, (), {})
+
+
+def _log(host: Any, error: Error) -> None:
+    for line in str(error).split("\n"):
+        logger.error("%s%s", host.print_prefix, harmless(line))

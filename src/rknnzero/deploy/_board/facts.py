@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 SYSTEM = Path("/")
+CONFIGURATION = SYSTEM  # above /etc and /run. Tests move it alone, to keep an emulated board's devices
 
 _DRM_VERSION = struct.Struct("@3iNPNPNP")
 _LIBRARY_FOLDERS = ("lib", "lib64", "local/lib", "lib/aarch64-linux-gnu", "lib/arm-linux-gnueabihf")
@@ -27,7 +28,7 @@ def read(path: str) -> bytes:
         return b""
 
 
-def _listed(folder: str) -> list[str]:
+def listed(folder: str) -> list[str]:
     try:
         return sorted(os.listdir(SYSTEM / folder), reverse=True)  # render nodes before cards
     except OSError:
@@ -44,7 +45,7 @@ def _drm_driver(fd: int) -> bytes:
 def _npu() -> tuple[str | None, list[str]]:
     """The driver, if it is rknpu and can be opened or is rocket, and the nodes that were denied."""
     nodes, denied = ["dev/rknpu"], []
-    for name in _listed("dev/dri"):
+    for name in listed("dev/dri"):
         link = SYSTEM / f"sys/class/drm/{name}/device/driver"
         if name.startswith(("renderD", "card")) and (not link.is_symlink() or link.resolve().name.lower() == "rknpu"):
             nodes.append(f"dev/dri/{name}")
@@ -57,8 +58,14 @@ def _npu() -> tuple[str | None, list[str]]:
             denied.append(f"/{node}")
         except OSError:
             continue
-    rocket = any(name.endswith("npu") for name in _listed("sys/bus/platform/drivers/rocket"))
+    rocket = any(name.endswith("npu") for name in listed("sys/bus/platform/drivers/rocket"))
     return "rocket" if rocket else None, denied
+
+
+def access(node: str) -> str:
+    """Found without opening it, which would wake a camera."""
+    path = SYSTEM / node.lstrip("/")
+    return "open" if os.access(path, os.R_OK | os.W_OK) else "denied" if os.path.exists(path) else "absent"
 
 
 def _soc() -> str | None:
@@ -128,9 +135,9 @@ def gather(root: Path) -> dict[str, Any]:
         "soc": _soc(),
         "driver": driver,
         "denied": denied,
-        "heaps": [name for name in _listed("dev/dma_heap") if os.access(SYSTEM / "dev/dma_heap" / name, os.R_OK)],
+        "heaps": [name for name in listed("dev/dma_heap") if os.access(SYSTEM / "dev/dma_heap" / name, os.R_OK)],
         "runtime": _runtime(),
-        "systemd": (SYSTEM / "run/systemd/system").is_dir(),
+        "systemd": (CONFIGURATION / "run/systemd/system").is_dir(),
         "root": str(root),
         "free": disk.f_bavail * disk.f_frsize,
         "writable": existing.is_dir() and os.access(existing, os.W_OK),

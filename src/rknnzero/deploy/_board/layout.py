@@ -146,8 +146,10 @@ class Layout:
         return [name for name in reversed(self.state()["history"]) if name in proven and digest_of(name) != live]
 
     def summary(self) -> dict[str, Any]:
-        finished, previous = self.state()["finished"], next(iter(self._earlier()), None)
-        return {"live": self.live(), "previous": previous, "releases": self.proven(), "finished": finished}
+        finished, previous, live = self.state()["finished"], next(iter(self._earlier()), None), self.live()
+        record = self.record(live) if live else None
+        health = record["recipe"].get("settings", {}).get("health") if record else None
+        return {"live": live, "previous": previous, "releases": self.proven(), "finished": finished, "health": health}
 
     def damage(self, release: str) -> str | None:
         record, folder = self.record(release), self.releases / release

@@ -5,24 +5,31 @@ from __future__ import annotations
 import contextlib
 import errno
 import json
+import os
 from functools import partial
 from typing import Any, Callable
 
-from .facts import gather, read
+from .facts import access, gather
+from .health import await_success, await_text
+from .journal import follow, last_entries
 from .layout import Layout
+from .sensors import readings
+from .service import describe, restart
 from .staging import compare, stage
-from .system import open_devices, restart, service_state
+from .system import installed, open_devices
 from .wire import Dropped, Refusal, answer, read_line
 
 
-def survey(layout: Layout, unit: str | None, rule: str, verify: bool) -> dict[str, Any]:
-    summary = layout.summary()
+def survey(layout: Layout, unit: str, rule: str, nodes: list[str], verify: bool) -> dict[str, Any]:
+    summary, unit_text = layout.summary(), installed(unit)
     return {
         **gather(layout.root),
         **summary,
-        "rule": read(rule).decode(errors="replace") or None,
-        "unit": read(unit).decode(errors="replace") if unit else None,
-        "service": service_state(unit) if unit and verify else None,
+        "nodes": {node: access(node) for node in nodes},
+        "rule": installed(rule),
+        "unit": unit_text,
+        "service": describe(os.path.basename(unit)) if unit_text and verify else None,
+        "npu": readings() if verify else None,
         "damage": layout.damage(summary["live"]) if summary["live"] and verify else None,
     }
 
@@ -38,6 +45,10 @@ def _serve(request: dict[str, Any]) -> dict[str, Any]:
         "ping": dict,
         "open_devices": open_devices,
         "restart": restart,
+        "await_text": await_text,
+        "await_success": partial(await_success, layout),
+        "logs": last_entries,
+        "follow": follow,
     }
     step = request["action"]
     try:

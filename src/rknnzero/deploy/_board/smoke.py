@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import json
 import sys
 from pathlib import Path
@@ -39,7 +40,13 @@ def _run(release: Path, sample: dict[str, Any]) -> tuple[float, str]:
 
 def main() -> None:
     release = Path(__file__).parent
-    results = [_run(release, sample) for sample in json.loads((release / "settings.json").read_bytes())["samples"]]
+    settings = json.loads((release / "settings.json").read_bytes())
+    for module in settings["imports"]:
+        try:
+            importlib.import_module(module)
+        except ImportError as error:
+            sys.exit(f"the application needs {module}, which cannot be imported on this board: {error}")
+    results = [_run(release, sample) for sample in settings["samples"]]
     largest, version = max(results)
     print(f"\nsmoke test passed on librknnrt {version.partition(' ')[0]}, largest error {largest:.3g}")
 

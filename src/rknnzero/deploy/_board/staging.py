@@ -8,19 +8,16 @@ import json
 import os
 import shutil
 import signal
-import subprocess
-import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
 from .environment import create, install
 from .layout import VERSION, Layout, digest_of, matches, objects_of, sha256_of, sync, write_durably
+from .running import run_in
 from .wire import Refusal, check_listener, read_file
 
 _RUN = '#!/bin/sh\nhere=${0%/*}\nexec "$here/env/bin/python" -IS "$here/launch.py" "$@"\n'
 _PASSED = "smoke test passed"
-_INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "LANG")  # about what a service gets
 
 
 def _find(layout: Layout, digest: str) -> tuple[str | None, list[str]]:
@@ -120,30 +117,10 @@ def _prove(folder: Path, recipe: dict[str, Any], timeout: float) -> str:
 
 
 def _run(what: str, folder: Path, command: list[str], timeout: float) -> str:
-    environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
-    with tempfile.TemporaryFile(dir=folder.parent) as log:
-        child = subprocess.Popen(
-            ["/bin/sh", str(folder / "run"), *command],
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            start_new_session=True,
-        )
-        deadline = time.monotonic() + timeout
-        try:
-            while child.poll() is None:
-                check_listener()
-                if time.monotonic() > deadline:
-                    raise Refusal(f"{what} did not end within {timeout:g} s. If it needs longer, raise `timeout`")
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    child.wait(0.5)
-        finally:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(child.pid, signal.SIGKILL)
-        log.seek(max(0, log.seek(0, os.SEEK_END) - (64 << 10)))
-        output = log.read().decode(errors="replace").strip()
-    if child.returncode:
-        how = f"crashed ({signal.strsignal(-child.returncode)})" if child.returncode < 0 else "failed"
-        raise Refusal(f"{what} {how}, so nothing was switched: {output[-1500:] or 'it printed nothing'}")
-    return output
+    result = run_in(folder, command, timeout)
+    if result.code is None:
+        raise Refusal(f"{what} did not end within {timeout:g} s. If it needs longer, raise `timeout`")
+    if result.code:
+        how = f"crashed ({signal.strsignal(-result.code)})" if result.code < 0 else "failed"
+        raise Refusal(f"{what} {how}, so nothing was switched: {result.last_words}")
+    return result.output

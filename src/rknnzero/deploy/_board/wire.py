@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 ANSWER = "rknnzero-answer "  # A login shell may print other lines.
+ITEM = "rknnzero-item "
 IDLE_SECONDS = 60
 
 
@@ -48,6 +49,14 @@ def check_listener() -> None:
     """Raises Dropped once nobody waits for the answer."""
     try:
         os.write(1, b"\n")
+    except OSError:
+        raise Dropped from None
+
+
+def send_item(item: object) -> None:
+    """A part of an answer that has no end."""
+    try:
+        print(f"{ITEM}{json.dumps(item)}", flush=True)
     except OSError:
         raise Dropped from None
 
