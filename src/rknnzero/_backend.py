@@ -56,6 +56,9 @@ class Kernel(Protocol):
     def driver_version(self) -> str | None:
         """The NPU driver's, such as "0.9.8"; None if that cannot be told."""
 
+    def live_cores(self) -> int | None:
+        """How many of the NPU's cores the driver serves, counting from core 0; None if that cannot be told."""
+
     def soc(self) -> str | None:
         """The SoC in lower case, such as "rk3588"; None if that cannot be told."""
 

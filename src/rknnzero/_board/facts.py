@@ -35,6 +35,7 @@ class BoardFacts(NamedTuple):
     container: bool
     soc: Optional[str]
     cores: Optional[int]
+    """Those that the driver serves, and so can be used."""
     driver: Optional[str]
     """"rknpu", or the mainline "rocket", which librknnrt cannot use."""
     driver_version: Optional[str]
@@ -50,6 +51,11 @@ class BoardFacts(NamedTuple):
     library_version: Optional[str]
     library_problem: Optional[str]
 
+    @property
+    def dead_cores(self) -> int:
+        """How many more cores this SoC has, which the driver does not serve."""
+        return core_count(self.soc) - self.cores if self.soc and self.cores else 0
+
 
 publish("rknnzero", BoardFacts, Clock)  # users get these without asking the package for their names
 
@@ -61,6 +67,7 @@ def board_facts(root: Union[str, os.PathLike[str]] = "/") -> BoardFacts:
     """
     kernel = LinuxKernel(root)
     soc = kernel.soc()
+    cores = core_count(soc) if soc and is_known(soc) else None
     try:
         library, problem = rknnzero_sys.load(), None
     except rknnzero_sys.LibraryError as error:
@@ -71,7 +78,7 @@ def board_facts(root: Union[str, os.PathLike[str]] = "/") -> BoardFacts:
         backend=os.environ.get("RKNNZERO_BACKEND") or automatic_backend(),
         container=any(os.path.exists(Path(root, mark)) for mark in _CONTAINER_MARKS),
         soc=soc,
-        cores=core_count(soc) if soc and is_known(soc) else None,
+        cores=cores and min(cores, kernel.live_cores() or cores),
         driver=kernel.driver(),
         driver_version=kernel.driver_version(),
         device=kernel.npu_node(),

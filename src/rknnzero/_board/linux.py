@@ -30,6 +30,8 @@ _VERSION_FILES = ("sys/module/rknpu/version", "proc/rknpu/version", "sys/kernel/
 _COMPATIBLE = ("proc/device-tree/compatible", "sys/firmware/devicetree/base/compatible")
 # A letter after an RK number is only a package or a grade (rk3588s), but an RV chip with a "b" has another NPU.
 _SOC = re.compile(rb"rockchip,(rk\d{4}|rv\d{4}b?)")
+_CUT_DOWN = (b"rk3582", b"rk3583")  # RK3588s with cores fused off. Their device trees name the whole chip too
+_NPU_INTERRUPT = re.compile(rb"\b[0-9a-f]+\.(?:rk)?npu\b.*")  # once in a line, which is one core's
 
 
 def _pack(layout: struct.Struct, *fields: int) -> bytes:
@@ -128,6 +130,13 @@ class LinuxKernel:
                     return found[0].decode()
         return None
 
+    def live_cores(self) -> int | None:
+        with contextlib.suppress(OSError), open(self._path("proc/interrupts"), "rb") as file:
+            if count := len(_NPU_INTERRUPT.findall(file.read())):
+                return count
+        # A container may hide that file. This driver on this kernel is known to serve only core 0.
+        return 1 if self.driver_version() == "0.9.3" and os.uname().release.startswith("6.1.") else None
+
     def soc(self) -> str | None:
         for path in _COMPATIBLE:
             try:
@@ -136,7 +145,8 @@ class LinuxKernel:
             except OSError:
                 continue
             if names:
-                return str(names[-1].decode())  # the list runs from the board to the chip
+                chip = names[-1]  # the list runs from the board to the chip
+                return str(next((name for name in names if name in _CUT_DOWN), chip).decode())
         return None
 
     # The rest serves diagnoses, and is no part of `Kernel`.

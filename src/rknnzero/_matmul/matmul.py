@@ -70,7 +70,7 @@ class Matmul:
         fixed_scales = {"A": scales_of(plan, "a", a_scale), "C": scales_of(plan, "c", c_scale)}
         self._b_scales = scales_of(plan, "b", b_scale, b_zero_point)
         core = None if core is None else whole_number("core", core)
-        mask = core_mask(core, core_count(chosen.kernel.soc() or ""))
+        mask = core_mask(core, chosen.kernel, core_count(chosen.kernel.soc() or ""))
         quant_type = b_quant_type(plan, self._b_scales)
         if types.c == "int8" and c_scale is None:
             raise InputError("an int8 result needs c_scale: the largest product that you expect, divided by 127")

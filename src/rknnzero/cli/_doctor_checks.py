@@ -60,7 +60,11 @@ def _mock() -> Check:
 
 def _soc(facts: rz.BoardFacts) -> Check:
     if facts.cores:
-        return Check("soc", OK, f"{facts.soc}, with {facts.cores} NPU core{'s' * (facts.cores > 1)}")
+        return Check(
+            "soc",
+            OK,
+            f"{facts.soc}, with {facts.cores} {'usable ' * bool(facts.dead_cores)}NPU core{'s' * (facts.cores > 1)}",
+        )
     if facts.soc:
         return Check("soc", INFO, f"{facts.soc}, which rknnzero does not know and treats as one core")
     if not facts.arm_linux or not (facts.container or facts.driver):
@@ -79,10 +83,15 @@ def _container(facts: rz.BoardFacts) -> Check | None:
 def _driver(facts: rz.BoardFacts) -> Check:
     if facts.driver != "rknpu":
         return _device_failure("driver", facts)
+    driver = f"rknpu {facts.driver_version or '(its version cannot be read)'}"
+    if facts.cores and facts.dead_cores:
+        finding = f"{driver} serves only {facts.cores} of the SoC's {facts.cores + facts.dead_cores} cores"
+        fix = "Update the board's kernel, as 0.9.3 on Linux 6.1 has this fault. An RK3582 or RK3583 has only two cores"
+        return Check("driver", WARN, finding, fix)
     if facts.driver_version and release(facts.driver_version) < (0, 9, 2):
         finding = f"rknpu {facts.driver_version}, older than the 0.9.2 that the vendor advises"
         return Check("driver", WARN, finding, "Update the board's kernel: the driver is part of it")
-    return Check("driver", OK, f"rknpu {facts.driver_version or '(its version cannot be read)'}")
+    return Check("driver", OK, driver)
 
 
 def _device(facts: rz.BoardFacts) -> Check | None:

@@ -136,6 +136,9 @@ class MockKernel:
     def driver_version(self) -> str | None:
         return DRIVER_VERSION
 
+    def live_cores(self) -> int | None:
+        return None
+
     def soc(self) -> str | None:
         return self._soc
 
