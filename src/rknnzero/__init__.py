@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from ._formats.recording import Recording
     from ._matmul.matmul import Matmul
     from ._pool.pool import Pool
+    from ._pool.stats import CoreStats, PoolStats
     from ._session.profile import Layer, Profile
     from ._session.record import record
     from ._session.sizing import arena_size
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
 __all__ = [
     "AllocationError",
     "BoardFacts",
+    "CoreStats",
     "DeviceError",
     "Error",
     "InputError",
@@ -49,6 +51,7 @@ __all__ = [
     "ModelError",
     "Named",
     "Pool",
+    "PoolStats",
     "Profile",
     "Quantization",
     "QueueFullError",
@@ -85,6 +88,7 @@ if not TYPE_CHECKING:  # or a type checker would accept any name
             "_formats.recording": ["RecordedRun", "Recording"],
             "_matmul.matmul": ["Matmul"],
             "_pool.pool": ["Pool"],
+            "_pool.stats": ["CoreStats", "PoolStats"],
             "_session.profile": ["Layer", "Profile"],
             "_session.record": ["record"],
             "_session.sizing": ["arena_size"],

@@ -1,228 +1,244 @@
-"""A bounded queue of requests, and the threads that serve it, one per engine."""
+"""One queue of requests, and the threads that serve it.
+
+No lock is shared with callers, because a signal handler or a finalizer can interrupt a caller anywhere. They and the
+workers meet in containers whose single operations are atomic, and two rules make any interleaving safe:
+
+- A request joins the queue with its work, even while its caller waits for room. So nothing is kept for a caller, and
+  the workers never need one to wake up.
+- A worker ends when the pool is closed and the queue is empty. So closing is one flag, and can be repeated.
+"""
 
 from __future__ import annotations
 
-import atexit
-import contextlib
-import functools
-import queue
 import threading
-import weakref
-from collections import Counter, deque
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Future
+import time
+from collections.abc import Sequence
 from typing import Any, Callable
 
-from .._base.guard import Guard, guarded, members
-from .._base.interrupts import uninterrupted
-from .._errors import AllocationError, StateError
-from .._session.engine import Engine
-from .._session.session import Session
+from .._base.guard import Guard, holds_a_guard
+from .._base.log import log_exception
+from .._errors import AllocationError, QueueFullError, StateError
+from .cpus import keep_to
+from .exit import finish_at_exit
+from .idle import Idle, Sleepers
+from .places import Line, Places, snapshot
+from .request import Bell, Outcome, Request
+from .shares import Shares
+from .stats import PoolStats, summarize
+from .worker import Worker
 
-_running: weakref.WeakSet[Dispatcher] = weakref.WeakSet()
-
-
-class Request:
-    """It takes a place before it gets its work, so that a request that is refused costs no copy of its arrays."""
-
-    __slots__ = ("future", "work")
-
-    def __init__(self) -> None:
-        self.future: Future[Any] = Future()
-        self.work: Callable[[Worker], Any] | None = None
-
-
-class _WorkerSession(Session):
-    def __init__(self, engine: Engine) -> None:
-        self._start(engine)
-
-    def close(self) -> None:
-        raise StateError("this session belongs to a pool. Close the pool instead")
-
-
-class Worker:
-    def __init__(self, engine: Engine) -> None:
-        self.engine = engine
-        self.core: object = engine.options.cores
-        self.session: Session = _WorkerSession(engine)  # what `Pool.call` lends
-        self.inbox: queue.SimpleQueue[Request | None] = queue.SimpleQueue()
+Work = Callable[[Worker], Any]
 
 
 class Dispatcher:
-    def __init__(self, engines: Sequence[Engine], queue_size: int) -> None:
-        self._guard = Guard()
-        self._workers = [Worker(engine) for engine in engines]
-        self._idle = list(self._workers)
-        self._busy: Counter[object] = Counter()  # by core
-        self.capacity = len(engines) + queue_size
-        self._places: set[Request] = set()
-        self._outside: dict[Request, Future[None]] = {}  # waiting for a place, oldest first
-        self._queued: deque[Request] = deque()
+    def __init__(self, workers: Sequence[Worker], queue_size: int, cpus: frozenset[int] | None) -> None:
+        self.capacity = len(workers) + queue_size
         self.closed = False
-        self.awaited = False  # whether someone has waited for the workers, or given up waiting
-        self._threads = [
-            threading.Thread(target=self._serve, args=(worker,), name=f"rknnzero-worker-{number}", daemon=True)
-            for number, worker in enumerate(self._workers)
-        ]
-        _running.add(self)
-        _drain_at_exit()
+        self.abandoned = False  # whether a wait for the workers was interrupted, so that exit must not begin it again
+        self._cancelling = False
+        self._process = Guard()  # only to tell a forked child
+        self._workers, self._cpus = workers, cpus
+        self._places = Places(self.capacity)
+        self._queued = Line()  # the requests that no worker has taken, with or without a place
+        self._shares = Shares(len(workers), queue_size)
+        self._cancelled = self._refused = 0
+        self._idle = Idle([worker.core for worker in workers])
+        self._threads: dict[Worker, threading.Thread] = {}  # those that have started
+        self._serving: set[int] = set()  # their idents
+        self._stalled: dict[int, Request] = {}  # by a worker's ident, the request of this pool that it waits for
+        self._ended = {worker: Request(self, None) for worker in workers}
+        finish_at_exit(self)
 
     def start(self) -> None:
-        for thread in self._threads:
+        for number, worker in enumerate(self._workers):
+            arguments = worker, self._lie_down(self._idle.on_core[worker.core])
+            thread = threading.Thread(target=self._serve, args=arguments, name=f"rknnzero-worker-{number}", daemon=True)
             try:
                 thread.start()
             except RuntimeError as error:
                 raise AllocationError(f"a worker could not start: {error}. Use fewer, or raise `ulimit -u`") from None
+            self._threads[worker] = thread
+            keep_to(thread, self._cpus)
 
-    def on_worker(self) -> bool:
-        return threading.current_thread() in self._threads
+    def stats(self) -> PoolStats:
+        self._process.check_process()
+        return summarize(self._workers, len(self._queued), self._cancelled, self._refused)
 
-    @contextlib.contextmanager
-    def place(self, request: Request) -> Iterator[Future[None] | None]:
-        """Yields what `_enter` gives. If the block fails, the request leaves."""
-        self._guard.check_process()
+    def check_room(self, timeout: float | None) -> None:
+        """Refuse a caller that cannot wait, before it has copied anything."""
+        if self.closed or self._process.forked:
+            self._process.check_process()
+            raise _closed()
+        if timeout == 0:
+            load = len(self._places.unfinished)
+            if not self._shares.admits(load):
+                self._refused += 1
+                raise self._full(load)
+
+    def submit(self, work: Work, timeout: float | None) -> Request:
+        request = Request(self, work)
         try:
-            yield self._enter(request)
+            if not self.enter(request):
+                if threading.get_ident() in self._serving:  # a worker that waited here could be waiting for itself
+                    timeout = 0
+                if not request.wait_until(lambda: request not in self._places.outside or request.done(), timeout):
+                    self.give_up(request)
         except BaseException:
-            self._leave(request)
+            request.cancel()
             raise
+        if request.refused:
+            request.result()
+        return request
 
-    @guarded
-    def _enter(self, request: Request) -> Future[None] | None:
-        """None if the request has a place. Otherwise a future that is done once it has, or the pool has closed."""
-        self._check_open()
-        if len(self._places) < self.capacity:
-            self._places.add(request)
-            return None
-        return self._outside.setdefault(request, Future())
+    def enter(self, request: Request) -> bool:
+        """Queue the request, and say whether it found room. The caller must cancel it if this raises."""
+        has_room = self._places.enter(request)
+        self._queued[request] = None
+        if self.closed:  # the workers may have gone
+            request.withdraw((None, _closed()))
+        self._wake()
+        return has_room
 
-    @guarded
-    @uninterrupted
-    def dispatch(self, request: Request, work: Callable[[Worker], Any]) -> None:
-        self._check_open()
-        request.work = work
-        if self._idle:
-            worker = min(self._idle, key=lambda idle: self._busy[idle.core])  # an idle core before a second job on one
-            self._idle.remove(worker)
-            self._busy[worker.core] += 1
-            worker.inbox.put(request)
-        else:
-            self._queued.append(request)
-            request.future.add_done_callback(self._forget_if_cancelled)
+    def give_up(self, request: Request) -> None:
+        """Refuse the request if it still waits for room."""
+        if request in self._places.outside:
+            request.withdraw((None, self._full(self.capacity)))
 
-    @guarded
-    @uninterrupted
-    def _leave(self, request: Request) -> None:
-        """Give up the request's place, or its wait for one. It can be repeated."""
-        self._outside.pop(request, None)
-        self._places.discard(request)
-        while self._outside and len(self._places) < self.capacity:
-            waiting = next(iter(self._outside))
-            self._places.add(waiting)
-            _wake(self._outside.pop(waiting))
+    def forget(self, request: Request) -> None:
+        try:
+            if self._places.leave(request):
+                if request.refused:
+                    self._refused += 1
+                else:
+                    self._cancelled += 1
+        finally:
+            request.call_back()
+        self._queued.pop(request, None)  # last: if a signal cuts this short, a worker finds the request and ends it
+
+    def sleep(self, request: Request, bell: Bell[None], timeout: float | None) -> None:
+        if self._process.forked:
+            self._process.check_process()
+        if timeout is not None or (ident := threading.get_ident()) not in self._serving:
+            bell.get(True, timeout)
+            return
+        self._stalled[ident] = request
+        try:
+            if sum(not wanted.done() for wanted in list(self._stalled.values())) == len(self._workers):
+                raise StateError(
+                    "every worker is waiting for a request to its own pool, so none could ever run. "
+                    "Use the session that call() lends, or wait outside the pool"
+                )
+            bell.get()
+        finally:
+            del self._stalled[ident]
 
     def close(self, *, cancel: bool) -> None:
-        if self._guard.forked:
+        if self._process.forked:
             return
-        self._guard.finish(self.stop)
         try:
-            if cancel:
-                self._cancel_queued()
-            # A worker that waited for the others could be waiting for one that waits for it.
-            for thread in [] if self.on_worker() or self._guard.held_by_this_thread() else self._threads:
-                self.awaited = True
-                if thread.ident is not None:
-                    thread.join()
+            self._cancelling = self._cancelling or cancel
+            self.stop()
+            # A worker could be waiting for one that waits for it. A signal handler that has interrupted the library
+            # may hold a lock that the workers need.
+            if threading.get_ident() not in self._serving and not holds_a_guard():
+                for worker, thread in list(self._threads.items()):
+                    self._ended[worker].result()
+                    thread.join(1)  # its last steps take locks of `threading`, which an interrupted thread may hold
         except BaseException:
-            self._cancel_queued()
+            self._cancelling = self.abandoned = True
+            self.stop()
             raise
 
-    def abandon(self) -> None:
-        """Close from a finalizer. What was submitted still runs."""
-        self._guard.defer(self.stop)
-
     def stop(self) -> None:
+        """Close without waiting, which a finalizer may do. The workers see to whatever is left undone here."""
+        if self._process.forked:
+            return
         self.closed = True
-        while self._outside:
-            _wake(self._outside.popitem()[1])
-        while self._idle:
-            self._idle.pop().inbox.put(None)
+        self._idle.wake_all()
+        for request in reversed(snapshot(self._places.outside)):  # from the back, so that none makes room for another
+            request.withdraw((None, _closed()))
+        for request in snapshot(self._queued) if self._cancelling else ():
+            request.cancel()
 
-    def _check_open(self) -> None:
-        if self.closed:
-            raise StateError("this pool is closed")
+    def _full(self, load: int) -> QueueFullError:
+        why = f"already has {self.capacity} requests" if load >= self.capacity else "is overloaded, and sheds evenly"
+        return QueueFullError(f"the pool {why}. Drop this one, or raise timeout or queue_size")
 
-    def _cancel_queued(self) -> None:
-        for request in self._queue_now():
-            request.future.cancel()  # outside the lock: it runs the user's callbacks
+    def _wake(self) -> None:
+        while self._queued and not self._idle.wake_one():
+            pass
 
-    @guarded
-    def _queue_now(self) -> list[Request]:
-        return list(self._queued)
+    def _lie_down(self, sleepers: Sleepers) -> Bell[None]:
+        bell: Bell[None] = Bell()
+        sleepers[bell] = None
+        if self._queued or self.closed:
+            bell.put(None)
+        return bell
 
-    def _forget_if_cancelled(self, future: Future[Any]) -> None:
-        if future.cancelled():
-            self._forget(future)
-
-    @guarded
-    @uninterrupted
-    def _forget(self, future: Future[Any]) -> None:
-        for request in self._queued:
-            if request.future is future:
-                self._queued.remove(request)
-                self._leave(request)
-                request.future.set_running_or_notify_cancel()  # or `concurrent.futures.wait` would never see it
-                return
-
-    @guarded
-    def _finish(self, worker: Worker, request: Request) -> None:
-        self._leave(request)
-        if self._queued:
-            worker.inbox.put(self._queued.popleft())
-        elif self.closed:
-            worker.inbox.put(None)
-        else:
-            self._busy[worker.core] -= 1
-            self._idle.append(worker)
-
-    def _serve(self, worker: Worker) -> None:
+    def _serve(self, worker: Worker, bell: Bell[None] | None) -> None:
+        sleepers = self._idle.on_core[worker.core]
+        self._serving.add(threading.get_ident())
         try:
-            while (request := worker.inbox.get()) is not None:
-                self._answer(worker, request)
+            while True:
+                if bell:
+                    bell.get()
+                    sleepers.pop(bell, None)
+                closed = self.closed  # read first: a request that comes after it is refused by its own caller
+                try:
+                    request = self._queued.popitem(False)[0]
+                except KeyError:
+                    if closed:
+                        return
+                    bell = self._lie_down(sleepers)
+                    continue
+                try:
+                    bell = self._answer(worker, request, sleepers)
+                except BaseException:  # such as `sys.exit` in a callback, which must not cost the pool a worker
+                    bell = None
+                    log_exception("a callback of %r failed", request)
                 del request
         finally:
-            worker.engine.close()
+            try:
+                worker.close()
+            finally:
+                self._serving.discard(threading.get_ident())
+                self._ended[worker].settle((None, None))
 
-    def _answer(self, worker: Worker, request: Request) -> None:
-        future, work, request.work = request.future, request.work, None
+    def _answer(self, worker: Worker, request: Request, sleepers: Sleepers) -> Bell[None] | None:
+        """Gives the bell to sleep on, if there is nothing more to do."""
+        if self._cancelling or not request.set_running_or_notify_cancel():
+            request.cancel()
+            return None
+        work, request.work = request.work, None
         assert work is not None
-        if not future.set_running_or_notify_cancel():
-            self._finish(worker, request)
-            return
-        # The place is free before the result shows, so that whoever waited for it can submit again at once.
+        outcome: Outcome
+        worker.running = True
+        started = time.perf_counter()
         try:
-            result = work(worker)
+            outcome = work(worker), None
+            worker.completed += 1
         except BaseException as error:
-            self._finish(worker, request)
-            future.set_exception(error)
-            del future, request  # the error's traceback holds this frame, and would make a cycle with them
-        else:
-            self._finish(worker, request)
-            future.set_result(result)
+            outcome = None, error
+            worker.failed += 1
+        del work
+        worker.running_time += time.perf_counter() - started
+        worker.waiting_time += started - request.submitted
+        worker.running = False
+        # The place and the worker are free before the result shows, so that its caller can submit again at once.
+        self._places.leave(request)
+        self._shares.note_finished(len(self._places.unfinished))
+        bell = None if self._queued else self._lie_down(sleepers)
+        try:
+            request.settle(outcome)
+            if not request.callbacks:
+                return bell
+            if bell and sleepers.pop(bell, True):  # callbacks may take long, so pass on a call that came meanwhile
+                self._wake()
+            request.call_back()
+            return None
+        finally:
+            del request, outcome  # an error's traceback holds this frame, and would make a cycle with them
 
 
-def _wake(admission: Future[None]) -> None:
-    if admission.set_running_or_notify_cancel():
-        admission.set_result(None)
-
-
-@functools.cache
-def _drain_at_exit() -> None:
-    """As `concurrent.futures` does. It runs before the sessions' own exit handler, which was registered first."""
-
-    def drain() -> None:
-        for dispatcher in members(_running):
-            if not dispatcher.awaited:
-                dispatcher.close(cancel=False)
-
-    atexit.register(drain)
+def _closed() -> StateError:
+    return StateError("this pool is closed")
