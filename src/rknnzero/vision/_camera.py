@@ -18,7 +18,7 @@ from ..memory import Buffer
 from ._checks import one_of, opencv, whole_number
 from ._frame import Frame, from_planes
 from ._layout import MAX_SIDE, checked_layout
-from ._source import Feed, Frames, NoFrameError, Pending, Source, log, seconds
+from ._source import Feed, Frames, Pending, Source, log, seconds
 from ._v4l2 import Device, Filled, Mode
 
 # By V4L2's code, the best first: what every RGA takes, then what only some do, then what needs the CPU or lacks colour.
@@ -167,7 +167,7 @@ class _Ring:
     def frames(self, timeout: float) -> Frames:
         sequence, last_good = None, time.monotonic()
         try:
-            while not self._feed.stopped.is_set():
+            while not self._feed.stopped:
                 filled = self._device.dequeue(_POLL_SECONDS)
                 self._requeue()
                 if filled:
@@ -182,12 +182,10 @@ class _Ring:
                     self._returned.append(filled.slot)
                     self._requeue()
                 if time.monotonic() - last_good > timeout:
-                    raise NoFrameError(
+                    raise DeviceError(
                         f"{self._feed.name} is silent: it sent no whole frame for {timeout:g} seconds. Check its "
                         "cable and its signal, and whether cameras on one USB bus ask for more than it carries"
                     )
-        except NoFrameError:
-            raise
         except OSError as error:
             raise _explained(self._feed.name, error) from error
         finally:

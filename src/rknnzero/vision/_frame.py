@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from .. import InputError, StateError, UnsupportedError
 from ..memory import Buffer
-from . import _av, _cpu
+from . import _av, _cpu, _gstreamer
 from ._borrowed import Borrowed, InDmaBuf
 from ._checks import one_of, whole_number
 from ._layout import COLORSPACES, FORMATS, Color, Layout, Plane, checked_layout, plane_shapes, split_array
@@ -153,6 +153,14 @@ class Frame:
         Nothing is copied, unless FFmpeg must convert a format that `Frame` lacks, such as 10-bit or 4:4:4.
         """
         return _borrow(_av.describe(frame), frame)
+
+    @classmethod
+    def from_gstreamer(cls, sample: object) -> Frame:
+        """A `Gst.Sample` from an appsink. A buffer that is one dma-buf is held until this frame is closed.
+
+        Any other buffer is copied.
+        """
+        return _borrow(_gstreamer.describe(sample), sample)
 
     @property
     def width(self) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import logging
 import math
 import numbers
@@ -27,7 +28,7 @@ _CLOSE_SECONDS = 1.0  # a thread that waits on a silent network cannot be interr
 
 
 class NoFrameError(DeviceError, TimeoutError):
-    """No frame came in time."""
+    """A read's time ran out, and its source goes on."""
 
 
 def seconds(name: str, value: object, *, zero: bool = False) -> float:
@@ -44,10 +45,10 @@ class Feed:
     def __init__(self, name: str) -> None:
         self.name = name
         self.live = True
-        self.stopped = threading.Event()
+        self.stopped = False
         self.dropped = 0
-        self.process = os.getpid()
-        self._changed = threading.Condition()
+        self._process = os.getpid()
+        self._changed = threading.Condition()  # re-entrant, so a signal handler or a finalizer may stop the feed
         self._waiting: Pending | None = None
         self._ended = False
         self._error: Exception | None = None
@@ -61,31 +62,36 @@ class Feed:
         with self._changed:
             self.dropped += count
 
+    def pause(self, seconds: float) -> None:
+        """Sleep, but no longer than until the feed is stopped."""
+        with self._changed:
+            self._changed.wait_for(lambda: self.stopped, seconds)
+
     def take(self, timeout: float = math.inf) -> Frame | None:
-        if self.process != os.getpid():
+        if self._process != os.getpid():
             raise StateError(f"{self.name} belongs to the process that forked this one. Open it after the fork")
         deadline = time.monotonic() + timeout
         while True:
             with self._changed:
                 left = min(deadline - time.monotonic(), threading.TIMEOUT_MAX / 2)
-                if not self._changed.wait_for(lambda: self._waiting or self._ended or self.stopped.is_set(), left):
+                if not self._changed.wait_for(lambda: self._waiting or self._ended or self.stopped, left):
                     raise NoFrameError(f"{self.name} gave no frame in {timeout:g} seconds")
                 pending, self._waiting = self._waiting, None
                 self._changed.notify_all()
-            if self.stopped.is_set():
+            if self.stopped:
                 return None
             if pending is None:
-                if self._error:
-                    raise self._error.with_traceback(None)
+                if self._error:  # a copy, since a traceback from here would keep the source alive through its feed
+                    raise copy.copy(self._error).with_traceback(self._error.__traceback__)
                 return None
             if frame := pending():
                 return frame
             self.count_dropped()
 
     def stop(self) -> None:
-        if self.process != os.getpid():
+        if self._process != os.getpid():
             return
-        self.stopped.set()
+        self.stopped = True
         with self._changed:
             self._waiting = None
             self._changed.notify_all()
@@ -109,8 +115,8 @@ class Feed:
         if pending is None:
             return False
         with self._changed:
-            self._changed.wait_for(lambda: self.live or self._waiting is None or self.stopped.is_set())
-            if self.stopped.is_set():
+            self._changed.wait_for(lambda: self.live or self._waiting is None or self.stopped)
+            if self.stopped:
                 return False
             self.dropped += self._waiting is not None
             self._waiting = pending
@@ -143,7 +149,7 @@ class Source:
 
     @property
     def closed(self) -> bool:
-        return self._feed.stopped.is_set()
+        return self._feed.stopped
 
     def read(self, timeout: float | None = None) -> Frame | None:
         """The next frame, or None at the end or if another thread closes the source meanwhile.

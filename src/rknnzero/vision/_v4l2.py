@@ -74,7 +74,8 @@ class Filled(NamedTuple):
 
 def request_number(name: str) -> int:
     direction, number, argument = REQUESTS[name]
-    return direction << 30 | ffi.sizeof(argument) << 16 | ord("V") << 8 | number
+    size: int = ffi.sizeof(argument)
+    return direction << 30 | size << 16 | ord("V") << 8 | number
 
 
 class Device:
@@ -168,7 +169,9 @@ class Device:
             with contextlib.suppress(OSError):
                 self._send("STREAMOFF", ffi.new("int *", self._type))
                 self.allocate(0)
-        os.close(self._fd)
+        fd, self._fd = self._fd, -1
+        if fd >= 0:
+            os.close(fd)
 
     @property
     def _multi_planar(self) -> bool:

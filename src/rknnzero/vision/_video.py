@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import re
-import time
-
-import numpy as np
+from typing import Callable
 
 from .. import DeviceError, InputError
-from ._decoding import Connection
-from ._frame import Frame
+from ._av import pyav
+from ._connection import Connection
 from ._source import Feed, Frames, Source, log, seconds
 from ._urls import scheme_of, without_secrets
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 5.0  # between attempts to connect
-_STEADY_SECONDS = 5.0  # a connection that lasted this long starts the pauses afresh
 
 
 class Video(Source):
@@ -52,6 +50,9 @@ class Video(Source):
         feed = Feed(without_secrets(address))
         if "\0" in address:
             raise InputError("a path or a URL cannot hold a NUL character")
+        if address.startswith(("/dev/video", "/dev/v4l/")):
+            raise InputError(f"{address} is a camera. Open it with Camera")
+        pyav()
         settings = {str(key): str(value) for key, value in (options or {}).items()}
         connect = functools.partial(Connection, address, seconds("timeout", timeout), hardware, settings)
         is_url = bool(scheme_of(address))
@@ -77,20 +78,21 @@ class Video(Source):
 
 
 class _Player:
+    """One connection after another."""
+
     def __init__(
-        self, feed: Feed, connect: functools.partial[Connection], first: Connection | None, reconnect: bool
+        self, feed: Feed, connect: Callable[[], Connection], first: Connection | None, reconnect: bool
     ) -> None:
-        self._feed, self._connect, self._connection, self._reconnect = feed, connect, first, reconnect
+        self._feed, self._connect, self._first, self._reconnect = feed, connect, first, reconnect
         self.fps = first.fps if first else None
-        self.decoder = first.decoder if first else None
+        self.decoder = first.decoder.name if first else None
         self.reconnections = 0
         self._has_played = False
-        self._problem: str | None = None
+        self._problem: str | None = None  # why no frames come now
 
     def frames(self) -> Frames:
         pause = _FIRST_PAUSE
-        while True:
-            started = time.monotonic()
+        while not self._feed.stopped:
             try:
                 yield from self._play()
                 problem = f"{self._feed.name} ended"
@@ -98,52 +100,21 @@ class _Player:
                 if not self._reconnect:
                     raise
                 problem = str(failure)
-            if not self._reconnect or self._feed.stopped.is_set():
+            if not self._reconnect or self._feed.stopped:
                 return
             if problem != self._problem:
                 log.warning("%s. Trying again until it is back", problem)
+            pause = min(pause * 2, _LONGEST_PAUSE) if self._problem else _FIRST_PAUSE
             self._problem = problem
-            if time.monotonic() - started > _STEADY_SECONDS:
-                pause = _FIRST_PAUSE
-            if self._feed.stopped.wait(pause):
-                return
-            pause = min(pause * 2, _LONGEST_PAUSE)
+            self._feed.pause(pause)
 
     def _play(self) -> Frames:
-        connection, self._connection = self._connection or self._connect(), None
-        clock = _Clock() if self._feed.live and connection.is_stored else None
-        try:
-            for picture in connection.pictures(self._feed):
-                self.fps, self.decoder = connection.fps, connection.decoder
-                if self._problem and self._has_played:
-                    self.reconnections += 1
+        connection, self._first = self._first or self._connect(), None
+        with contextlib.closing(connection.frames(self._feed)) as frames:
+            for pending in frames:
+                self.fps, self.decoder = connection.fps, connection.decoder.name
+                if self._problem:
+                    self.reconnections += self._has_played
                     log.info("%s is back", self._feed.name)
                 self._problem, self._has_played = None, True
-                if clock and picture.time is not None:
-                    self._feed.stopped.wait(clock.wait_for(picture.time))
-                yield functools.partial(_upright, picture)
-        finally:
-            connection.close()
-
-
-class _Clock:
-    """Plays stored frames at the speed of their timestamps."""
-
-    def __init__(self) -> None:
-        self._offset: float | None = None
-
-    def wait_for(self, timestamp: float) -> float:
-        now = time.monotonic()
-        if self._offset is None or abs(timestamp + self._offset - now) > _STEADY_SECONDS:  # the timestamps jumped
-            self._offset = now - timestamp
-        return timestamp + self._offset - now
-
-
-def _upright(picture: object) -> Frame:
-    """A phone stores its sensor's picture, and a note of how to turn it."""
-    frame = Frame.from_av(picture)
-    turns = round(getattr(picture, "rotation", 0) / 90) % 4
-    if not turns:
-        return frame
-    with frame:
-        return Frame.from_array(np.ascontiguousarray(np.rot90(frame.to_array(), turns)), timestamp=frame.timestamp)
+                yield pending

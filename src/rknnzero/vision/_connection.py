@@ -1,0 +1,135 @@
+"""One opening of a file or a stream with PyAV."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from .. import DeviceError, Error, InputError
+from ._av import pyav
+from ._decoder import Decoder
+from ._frame import Frame
+from ._source import Feed, Frames
+from ._timing import Backlog, Pace
+from ._urls import scheme_of, without_secrets
+
+
+class Connection:
+    """PyAV's errors hold the URL, so none leaves here, not even as another's cause or context."""
+
+    def __init__(self, address: str, timeout: float, hardware: bool | None, options: dict[str, str]) -> None:
+        self._name, self._scheme, self._timeout = without_secrets(address), scheme_of(address), timeout
+        self._container = self._open(address, options)
+        try:
+            cover = pyav().stream.Disposition.attached_pic
+            videos = [stream for stream in self._container.streams.video if not stream.disposition & cover]
+            if not videos or self._container.format.name == "tty":  # FFmpeg would draw a text file
+                raise self._error("has no video")
+            self._stream = videos[0]
+            self.fps = float(self._stream.guessed_rate or 0) or None
+            self.is_endless = bool(self._scheme) and not (self._scheme.startswith("http") and self._container.duration)
+            self.decoder = Decoder(self._stream, self._name, hardware, endless=self.is_endless)
+        except BaseException:
+            self._close()
+            raise
+
+    def frames(self, feed: Feed) -> Frames:
+        """It closes the connection when it ends."""
+        comes_in_bursts = not self.is_endless or self._container.format.name == "hls"
+        pace = Pace(self.fps) if feed.live and comes_in_bursts else None
+        backlog = Backlog() if feed.live and not comes_in_bursts else None
+        try:
+            for picture in self._pictures(feed, backlog):
+                picture.time_base = self._stream.time_base
+                if pace:
+                    feed.pause(pace.wait_for(picture.time))
+                yield functools.partial(_upright, picture, self.decoder.rotation)
+        finally:
+            self._close()
+
+    def _pictures(self, feed: Feed, backlog: Backlog | None) -> Iterator[Any]:
+        packets, problem = self._container.demux(self._stream), None
+        last_picture, has_pictures = time.monotonic(), False
+        while not feed.stopped:
+            asked = time.monotonic()
+            try:
+                with self._logs_withheld():
+                    packet = next((packet for packet in packets if packet.size), None)
+            except pyav().FFmpegError as error:
+                packet, problem = None, self._explained(error)
+            if packet is None and self.is_endless and time.monotonic() - asked >= self._timeout:
+                problem = self._silence()  # some protocols report it as the end, or as another error
+            if packet is not None and backlog and backlog.skips(packet, asked):
+                feed.count_dropped()
+            else:
+                for picture in self._decode(packet, feed):
+                    yield picture
+                    last_picture, has_pictures = time.monotonic(), True
+            if packet is None:
+                if problem or not has_pictures:
+                    raise self._error(problem or "has no picture that can be decoded")
+                return
+            if self.is_endless and time.monotonic() - last_picture > self._timeout:
+                raise self._error(f"sent no picture that could be decoded for {self._timeout:g} seconds")
+
+    def _decode(self, packet: Any, feed: Feed) -> list[Any]:
+        damaged = self.decoder.damaged
+        try:
+            pictures = self.decoder.decode(packet)
+        except pyav().FFmpegError as error:
+            problem = f"cannot be decoded by {self.decoder.name}: {error.strerror}"
+        else:
+            feed.count_dropped(self.decoder.damaged - damaged)
+            return pictures
+        raise self._error(problem)
+
+    def _open(self, address: str, options: dict[str, str]) -> Any:
+        av = pyav()
+        if self._scheme.startswith("rtsp"):
+            options = {"rtsp_transport": "tcp", "allowed_media_types": "video", **options}  # UDP loses packets
+        elif not self._scheme:
+            address = "file:" + address.removeprefix("file://")  # or a colon in the name would start a protocol
+        started, timeout = time.monotonic(), self._timeout if self._scheme else None
+        try:
+            with self._logs_withheld():
+                return av.open(address, container_options=options, timeout=timeout, metadata_errors="replace")
+        except av.FFmpegError as error:
+            problem = self._silence() if timeout and time.monotonic() - started >= timeout else self._explained(error)
+        raise self._error(problem)
+
+    def _close(self) -> None:
+        with self._logs_withheld():
+            self._container.close()
+
+    def _logs_withheld(self) -> contextlib.AbstractContextManager[object]:
+        """FFmpeg's own lines, if the program has turned them on, quote the URL and the request's credentials."""
+        return pyav().logging.Capture() if self._scheme else contextlib.nullcontext()
+
+    def _explained(self, error: Any) -> str:
+        av = pyav()
+        if isinstance(error, (av.HTTPUnauthorizedError, av.HTTPForbiddenError)):
+            return "refused the user name or the password. In a URL, write / ? # and % as %2F %3F %23 and %25"
+        if isinstance(error, (av.InvalidDataError, EOFError)) and not self._scheme:
+            return "is not a video, or is damaged or unfinished"
+        if isinstance(error, FileNotFoundError) and not self._scheme:
+            return "does not exist"
+        return f"cannot be read: {error.strerror}"
+
+    def _silence(self) -> str:
+        return f"is silent: nothing came for {self._timeout:g} seconds"
+
+    def _error(self, problem: str) -> Error:
+        return (DeviceError if self._scheme else InputError)(f"{self._name} {problem}")
+
+
+def _upright(picture: Any, degrees: int) -> Frame:
+    frame, turns = Frame.from_av(picture), round(degrees / 90) % 4
+    if not turns:
+        return frame
+    with frame:
+        return Frame.from_array(np.ascontiguousarray(np.rot90(frame.to_array(), turns)), timestamp=frame.timestamp)
