@@ -28,6 +28,11 @@ def is_known(soc: str) -> bool:
     return family(soc) in _CORES or family(soc) in _ONE_CORE
 
 
+def has_32_bit_npu(soc: str) -> bool:
+    """Whether the driver keeps its own memory below 4 GiB even behind the IOMMU."""
+    return family(soc) in ("rk3566", "rv1106")
+
+
 def core_count(soc: str) -> int:
     """An unknown SoC counts as one core, which is always safe."""
     return _CORES.get(soc) or _CORES.get(family(soc), 1)

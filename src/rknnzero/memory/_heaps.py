@@ -9,9 +9,10 @@ import mmap
 import os
 from typing import NamedTuple
 
-from .._backend import SHARED_HEAP, Kernel
+from .._backend import SHARED_HEAP, Backend, Kernel
 from .._base.checks import one_of, round_up
 from .._base.interrupts import uninterrupted
+from .._board.soc import has_32_bit_npu
 from .._errors import AllocationError, InputError
 from .._runtime.choice import BackendChoice, choose
 from ._allocator import Allocator, BookkeepingAllocator
@@ -163,15 +164,30 @@ class SharedMemory(DmaHeap):
 
 def default_source(backend: BackendChoice = None) -> Allocator:
     """A cached dma-heap that suits the NPU, or shared memory under the mock. AllocationError says why there is none."""
-    backend = choose(backend)
-    if backend.kernel.iommu() is False:
-        try:
-            return DmaHeap(contiguous=True, below_4gib=True, backend=backend)
-        except AllocationError as error:
-            raise AllocationError(f"the NPU's IOMMU is off, and {error}", call=error.call, code=error.code) from None
-    if SHARED_HEAP in _heaps_of(backend.kernel):
+    return heap_for_npu(choose(backend), cached=True)
+
+
+def heap_for_npu(backend: Backend, *, cached: bool) -> DmaHeap:
+    """The plainest heap that this NPU can reach."""
+    kernel, soc = backend.kernel, backend.kernel.soc()
+    if kernel.iommu() is False:
+        return _low_heap("the NPU's IOMMU is off", backend, cached=cached, contiguous=True)
+    heaps = _heaps_of(kernel)
+    if cached and SHARED_HEAP in heaps:
         return SharedMemory(backend=backend)
-    return DmaHeap(backend=backend)
+    if soc and has_32_bit_npu(soc):
+        return _low_heap(f"the NPU of an {soc} may not reach above 4 GiB", backend, cached=cached, contiguous=False)
+    if soc is None:  # a container may hide it, and low memory suits them all
+        with contextlib.suppress(AllocationError):
+            return DmaHeap("system-dma32" if cached else "system-uncached-dma32", below_4gib=True, backend=backend)
+    return DmaHeap(cached=cached, backend=backend)
+
+
+def _low_heap(reason: str, backend: Backend, *, cached: bool, contiguous: bool) -> DmaHeap:
+    try:
+        return DmaHeap(cached=cached, contiguous=contiguous, below_4gib=True, backend=backend)
+    except AllocationError as error:
+        raise AllocationError(f"{reason}, and {error}", call=error.call, code=error.code) from None
 
 
 def map_and_close(fd: int) -> Mapping:
