@@ -37,7 +37,7 @@ def no_leaks(request):
 def backend(request, no_leaks):
     if request.param == "mock":
         pytest.importorskip("onnxruntime")
-        return rz.mock.MockRuntime(soc="rk3588")
+        return rz.mock.MockRuntime(soc="rk3588", partial_sync=True)
     return choose("rknn")
 
 

@@ -147,7 +147,7 @@ def test_udmabuf_names_its_size_limit(no_leaks):
 
 @pytest.mark.parametrize(("exporter", "request_"), [("system", "sync_range"), ("videobuf2_dma_sg", "sync")])
 def test_an_exporter_without_partial_syncs_is_synced_whole(monkeypatch, tmp_path, exporter, request_):
-    spy = Spy("mock")
+    spy = Spy(rz.mock.MockRuntime(partial_sync=True))
     monkeypatch.setattr(_mapping, "_FDINFO", tmp_path)
     with memory.default_source(spy).allocate(4096) as buffer:
         (tmp_path / str(buffer.fd)).write_text(f"pos:\t0\nsize:\t4096\nexp_name:\t{exporter}\nname:\tframe\n")

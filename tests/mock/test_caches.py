@@ -23,7 +23,7 @@ def raw(make_raw):
 
 
 def test_a_sync_moves_whole_lines_and_no_others(raw):
-    (fd, cpu), kernel = raw.buffer(4096), MockRuntime().kernel  # Any mock's kernel serves.
+    (fd, cpu), kernel = raw.buffer(4096), MockRuntime(partial_sync=True).kernel  # Any mock's kernel serves.
     assert cpu.all()
     junk = cpu[0]
     cpu[:] = 1
@@ -83,7 +83,8 @@ def test_udmabuf(raw):
 @pytest.mark.parametrize(
     ("pose", "own", "flags", "flushed", "invalidated"),
     [
-        ({"version": "1.5.2"}, False, 0, True, True),
+        ({"version": "1.5.2", "partial_sync": True}, False, 0, True, True),
+        ({"version": "1.5.2"}, False, 0, False, False),
         ({"version": "1.5.2", "partial_sync": False}, False, 0, False, False),
         ({"version": "1.5.2", "partial_sync": False}, True, 0, True, True),
         ({}, False, 0, False, False),

@@ -128,7 +128,8 @@ def test_version_and_profile(raw):
 
 
 @pytest.mark.parametrize("memfd", [True, False])
-def test_kernel(raw, monkeypatch, memfd):
+def test_kernel(make_raw, monkeypatch, memfd):
+    raw = make_raw(partial_sync=True)
     if not memfd:
         monkeypatch.delattr(os, "memfd_create", raising=False)
     kernel = raw.mock.kernel

@@ -72,7 +72,7 @@ def test_a_flag_is_sent_or_the_version_that_it_needs_is_named(spy, options, flag
 
 def test_without_flushes_only_what_the_cpu_uses_is_synced():
     pytest.importorskip("onnxruntime")
-    spy = Spy(rz.mock.MockRuntime())
+    spy = Spy(rz.mock.MockRuntime(partial_sync=True))
     (image,), expected = models.reference("two_images_i8")
 
     def syncs_of(action):

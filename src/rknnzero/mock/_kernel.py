@@ -67,12 +67,12 @@ def _maintain(fd: int, flags: int, offset: int, size: int) -> None:
 
 
 class MockKernel:
-    def __init__(self, soc: str | None, *, partial_sync: bool = True, iommu: bool | None = True) -> None:
+    def __init__(self, soc: str | None, *, partial_sync: bool | None = None, iommu: bool | None = True) -> None:
         self._soc = soc
         self._iommu = iommu
         self._token = object()
         self._allocating = Guard(survives_fork=True)
-        self.partial_sync = partial_sync
+        self._partial_sync = partial_sync
         self.faults = Faults()
         self.memory_limit: int | None = None
         self.reserved: dict[int, int] = {}  # Bytes that each context holds for itself.
@@ -111,6 +111,8 @@ class MockKernel:
 
     def sync(self, fd: int, flags: int) -> None:
         self._enter("sync")
+        if self._partial_sync is None:  # A test that fails `sync_range` on the default kernel means every sync.
+            self._enter("sync_range")
         _, length = _ram.identify(fd)
         _check_flags(flags)
         block = _ram.block_of(fd)
@@ -121,7 +123,7 @@ class MockKernel:
     def sync_range(self, fd: int, flags: int, offset: int, size: int) -> None:
         self._enter("sync_range")
         _, length = _ram.identify(fd)
-        if not self.partial_sync or _ram.block_of(fd).heap == _ram.REAL:
+        if not self.syncs_parts_of(_ram.block_of(fd)):
             raise _error(errno.ENOTTY)
         if size == 0:
             return
@@ -143,6 +145,11 @@ class MockKernel:
         return self._soc
 
     # The rest is the mock's own, and no request of a kernel.
+
+    def syncs_parts_of(self, block: _ram.Block) -> bool:
+        if self._partial_sync is None:  # Programs may count on a cached PhysicalHeap, which cannot do without.
+            return block.physical_address is not None
+        return self._partial_sync and block.heap != _ram.REAL
 
     def new_buffer(self, heap: str, size: int, *, cached: bool) -> int:
         if size <= 0:

@@ -157,7 +157,7 @@ class Memory:
         if self._kernel.iommu() is False and (block.heap or "").startswith(("system", "udmabuf")):
             raise bad_argument(f"Without its IOMMU the NPU cannot use scattered {block.heap} memory. Use a cma heap.")
         span.made_by_runtime = self._own(place.address) is not None
-        reachable = self._kernel.partial_sync and span.sync_fd != 0 and block.heap not in ("udmabuf", _ram.REAL)
+        reachable = self._kernel.syncs_parts_of(block) and span.sync_fd != 0 and block.heap != "udmabuf"
         span.runtime_can_sync = span.made_by_runtime or reachable
         span.runtime_syncs = span.made_by_runtime or (reachable and self._syncs_foreign())
         return span

@@ -53,7 +53,8 @@ class MockRuntime:
     With a `soc` such as "rk3588", it refuses other platforms' models as that board would. Without one, each model
     runs on the SoC that it was compiled for.
 
-    `version` is the runtime that it poses as. `partial_sync`, `iommu` and `fences` say what its kernel has.
+    `version` is the runtime that it poses as. `partial_sync`, `iommu` and `fences` say what its kernel has. By
+    default it syncs only whole dma-bufs, like the common 6.1 kernels, except in its CMA heaps.
     `check_model_format=False` lets 1.4.0 load the models of newer toolkits, which the real one refuses.
     """
 
@@ -62,7 +63,7 @@ class MockRuntime:
         soc: str | None = None,
         *,
         version: str = "2.3.2",
-        partial_sync: bool = True,
+        partial_sync: bool | None = None,
         iommu: bool | None = True,
         fences: bool = True,
         check_model_format: bool = True,
@@ -74,7 +75,8 @@ class MockRuntime:
             raise InputError(f"The mock does not know the SoC {soc!r}. Choose one of: {', '.join(SOCS)}.")
         if version not in VERSIONS:
             raise InputError(f"The mock cannot pose as runtime {version!r}. Choose one of: {', '.join(VERSIONS)}.")
-        self._kernel = MockKernel(name, partial_sync=bool(partial_sync), iommu=None if iommu is None else bool(iommu))
+        partial_sync = None if partial_sync is None else bool(partial_sync)
+        self._kernel = MockKernel(name, partial_sync=partial_sync, iommu=None if iommu is None else bool(iommu))
         self._state = State(SOCS[name] if name else None, self._kernel, version)
         self._state.has_fences, self._state.checks_model_format = bool(fences), bool(check_model_format)
         self._library = MockLibrary(self._state)
