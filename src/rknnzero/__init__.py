@@ -22,6 +22,7 @@ from ._formats.description import ModelDescription, TensorDescription, describe
 from ._formats.quantization import Quantization
 from ._named import Named, _NoSuchItemError
 from ._runtime.context import Versions
+from ._session.edit import Edit
 from ._session.session import MemoryUsage, Session
 from ._session.tensor import Tensor
 from ._version import __version__
@@ -43,6 +44,7 @@ __all__ = [
     "BoardFacts",
     "CoreStats",
     "DeviceError",
+    "Edit",
     "Error",
     "InputError",
     "Layer",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import numbers
-from typing import Any
+from typing import Any, Callable, TypeVar
 
 import numpy as np
 
@@ -17,11 +17,13 @@ from .._formats.quantization import Quantization
 from .._tensors import cells, reading
 from .._tensors.feeding import as_array, conform, store
 from ..memory import Buffer
+from .edit import Edit, finish
 from .engine import Engine
 from .foreign import check_contents
 from .slot import Slot, known_contents
 
 _ALL = slice(None)
+Result = TypeVar("Result")
 
 
 class Tensor:
@@ -120,6 +122,26 @@ class Tensor:
             raise InputError(f"write() takes the logical shape {self.shape}. Assign NC1HWC2 data to `array` instead")
         _, ready = conform({0: array}, [[slot.plan]], layout)
         store(ready[0], slot.plan, target)
+
+    @exclusive
+    def edit(self, change: Callable[[Edit], Result]) -> Result:
+        """Call `change(edit)` to write into this input with the CPU or another device, and return its result.
+
+        The session is busy meanwhile, also for `change`. Keep nothing that the `Edit` gives after the call.
+        """
+        self._engine.check_open()
+        slot = self._slot
+        if not slot.is_input:
+            raise InputError(f"{self.name!r} is an output, and only inputs can be written")
+        if not callable(change):
+            raise InputError(f"edit takes a function, not {change!r}")
+        if not slot.array().flags.writeable:
+            raise StateError(f"input {self.name!r} is bound to a read-only buffer")
+        edit = Edit(self._engine, slot)
+        try:
+            return change(edit)
+        finally:
+            finish(edit)
 
     @exclusive
     def numpy(self) -> Array:

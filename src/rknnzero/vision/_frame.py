@@ -123,7 +123,7 @@ class Frame:
                 f"a {width}x{height} {format} frame with a pitch of {layout.pitch} and {layout.rows} rows takes "
                 f"{layout.size} bytes, and its dma-buf has {buffer.size - offset}. Check the size, format and pitch"
             )
-        pixels = Pixels(buffer.slice(offset, buffer.size - offset) if offset else buffer, layout, ())
+        pixels = Pixels(buffer.slice(offset, buffer.size - offset), layout, ())
         return _make(pixels, format, layout.width, layout.height, colorspace, full_range, timestamp, on_close)
 
     @classmethod

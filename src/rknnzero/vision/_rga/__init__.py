@@ -1,0 +1,1 @@
+"""The RGA engine: Rockchip's 2D unit, driven through /dev/rga."""
