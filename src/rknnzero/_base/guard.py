@@ -188,7 +188,7 @@ def members(weak_set: weakref.WeakSet[Member]) -> list[Member]:
 
 
 def wait_for_runtime_calls() -> None:
-    for guard in _runtime_guards():
+    for guard in runtime_guards():
         guard.finish(guard.run_pending)
 
 
@@ -200,7 +200,7 @@ def check_runtime_usable() -> None:
         )
 
 
-def _runtime_guards() -> list[Guard]:
+def runtime_guards() -> list[Guard]:
     """In the order in which they may be taken."""
     guards = [guard for guard in members(_guards) if guard.calls_runtime and not guard.forked]
     return sorted(guards, key=lambda guard: guard.survives_fork)
@@ -217,7 +217,7 @@ def _before_fork() -> None:
     deadline = time.monotonic() + _FORK_PATIENCE
     _turnstile.acquire(timeout=_FORK_PATIENCE)
     held = forks.setdefault(threading.get_ident(), [])
-    while (missing := [guard for guard in _runtime_guards() if guard not in held]) and time.monotonic() < deadline:
+    while (missing := [guard for guard in runtime_guards() if guard not in held]) and time.monotonic() < deadline:
         for guard in missing:
             if not guard.lock.acquire(timeout=0.1):
                 _release(held)  # its holder may be waiting for one of these
