@@ -6,7 +6,8 @@ import unicodedata
 import pytest
 
 import rknnzero as rz
-from rknnzero.cli._labels import match_labels, read_labels
+from rknnzero.cli._labels import match_labels
+from rknnzero.vision import read_labels
 
 NAMES = ["tench, Tinca tinca", "crème brûlée", "猫", "[red]x[/red]"]
 TEXT = "\n".join(NAMES)

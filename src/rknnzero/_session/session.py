@@ -196,6 +196,11 @@ class Session(ModelOwner):
         return self._engine.backend_name
 
     @property
+    def path(self) -> str | None:
+        """The absolute path of the model's file, or None if it was given as bytes."""
+        return self._engine.check_open().origin.path or None
+
+    @property
     def description(self) -> ModelDescription:
         """What the model file says about itself."""
         return self._engine.description

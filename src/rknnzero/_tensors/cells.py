@@ -43,8 +43,8 @@ def positions_above(stored: Array, plan: Plan, threshold: float, channels: slice
     if not wanted:
         return np.empty(0, np.intp)
     if not blocked:
-        passed = _exceeds(grid[:, channels], quantization, threshold)
-        return (passed.any(1) if len(wanted) > 1 else passed).reshape(-1).nonzero()[0]
+        hits = _exceeds(grid[:, channels], quantization, threshold)
+        return (hits.any(1) if len(wanted) > 1 else hits).reshape(-1).nonzero()[0]
     _, cells, lanes = grid.shape
     passed = None
     if len(wanted) <= _FEW_CHANNELS:

@@ -13,10 +13,11 @@ import typer
 from numpy.typing import NDArray
 
 import rknnzero as rz
+from rknnzero.vision import read_labels
 
 from . import _files, _inputs
 from ._inputs import Arrays, Feeding, Run
-from ._labels import match_labels, read_labels
+from ._labels import match_labels
 from ._model import BackendOption, ModelArgument, dims, note, session_options
 from ._output import JsonOption, plain, print_json, print_table, progress, say
 from ._pictures import Fit

@@ -1,0 +1,68 @@
+"""What was found in one picture."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any, Optional
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import InputError
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class Detections:
+    """Parallel arrays with a row for each box, best first. The names are supervision's, whose annotators take it.
+
+    `xyxy` is (n, 4). `mask` is (n, height, width) of bool. `keypoints` is (n, k, 3): x, y and confidence.
+    `tracker_id` is for a tracker to fill, and `data` holds more arrays by name.
+    """
+
+    xyxy: NDArray[np.float32]
+    confidence: NDArray[np.float32]
+    class_id: NDArray[np.intp]
+    mask: Optional[NDArray[np.bool_]] = None  # noqa: UP045 (Python 3.9 evaluates these in `get_type_hints`)
+    keypoints: Optional[NDArray[np.float32]] = None  # noqa: UP045
+    tracker_id: Optional[NDArray[np.intp]] = None  # noqa: UP045
+    data: dict[str, NDArray[Any]] = dataclasses.field(default_factory=dict)
+
+    @property
+    def class_name(self) -> NDArray[np.str_] | None:
+        """Each box's label, or None if the model has no labels."""
+        return self.data.get("class_name")
+
+    def __len__(self) -> int:
+        return len(self.xyxy)
+
+    def __getitem__(self, index: Any) -> Detections:
+        """A copy of some rows: by number, slice, list of numbers or array of bools."""
+        rows = np.arange(len(self))[index].reshape(-1)
+        arrays: Any = {name: None if array is None else array[rows] for name, array in self._arrays().items()}
+        return Detections(**arrays, data={name: np.asarray(array)[rows] for name, array in self.data.items()})
+
+    def __iter__(self) -> Iterator[Detections]:
+        return (self[row] for row in range(len(self)))
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Detections):
+            return NotImplemented
+        ours, theirs = {**self._arrays(), **self.data}, {**other._arrays(), **other.data}
+        return ours.keys() == theirs.keys() and all(np.array_equal(ours[name], theirs[name]) for name in ours)
+
+    def __post_init__(self) -> None:
+        if np.shape(self.xyxy)[1:] != (4,) or not len(self.xyxy) == len(self.confidence) == len(self.class_id):
+            raise InputError("xyxy must have the shape (n, 4), and confidence and class_id the shape (n,)")
+
+    def __repr__(self) -> str:
+        names = self.class_id if self.class_name is None else self.class_name
+        boxes = [
+            f"{name} {confidence:.2f} at ({', '.join(f'{value:.0f}' for value in box)})"
+            for name, confidence, box in zip(names[:3], self.confidence, self.xyxy)
+        ]
+        more = [f"and {len(self) - 3} more"] * (len(self) > 3)
+        return f"<Detections: {', '.join(boxes + more) or 'none'}>"
+
+    def _arrays(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self) if field.name != "data"}
