@@ -11,7 +11,7 @@ ROOT = Path(__file__).resolve().parents[2]
 PINS, REFERENCE = ROOT / "tests" / "public_api.txt", ROOT / "docs" / "api.md"
 MODULES = [
     "rknnzero",
-    *(f"rknnzero.{name}" for name in ("memory", "mock", "compat", "deploy", "experimental")),
+    *(f"rknnzero.{name}" for name in ("memory", "mock", "compat", "deploy", "experimental", "vision")),
     "rknnzero_sys",
 ]
 PLUGIN = "pytest_rknnzero"  # pinned here, and described in mock.md
