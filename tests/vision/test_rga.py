@@ -69,7 +69,7 @@ def test_colour_spaces(color):
 def test_a_grey_input_gets_the_full_range(format, low):
     with load("gray_fp16", allocator=low) as session:
         placement = vision.fit(
-            pictures.frame(format, 96, 48, source=low, full_range=True), session.inputs[0], engine="rga"
+            pictures.frame(format, 96, 48, source=low, full_range=True), session.inputs[0], mode="stretch", engine="rga"
         )
         assert_shows(session.inputs[0].array[0], placement.target, GREY_QUARTERS)
 

@@ -61,6 +61,7 @@ def image(width, height=100, format="rgb", stride=None, y=0):
         (RGA2, (image(96, format="i420", stride=104), image(96)), (image(96, format="i420", stride=100), image(96))),
         (RGA2, (image(96, format="rgba", stride=8192), image(96)), (image(96, format="rgba", stride=8193), image(96))),
         (RGA2, (image(96), image(96, y=65435)), (image(96), image(96, y=65436))),
+        (RGA2, (image(96), image(96, 96, "gray", y=2)), (image(96), image(96, 96, "gray", y=1))),
         (RK3562, (image(8192), image(4096)), (image(8192), image(4097))),
         (RK3576, (image(8192), image(8192)), (image(8192), image(8193))),
     ],
