@@ -1,13 +1,15 @@
 """What a .rknn file says about itself in plain text. Needs no runtime, and guards the runtime against bad files."""
 
 import math
-from typing import Any, NamedTuple, Optional, Union
+from typing import Any, NamedTuple, Optional
 
 from .bounded_json import BrokenStringError, parse_json, parse_literal
+from .calibration import scale_and_zero_point
 from .model_file import PathOrBytes, Window, has_root_table, open_model, read_body_strings, read_container, search_body
 
 MAX_CUSTOM_OPS = 4096
 MAX_DIMS = 16  # What the runtime's tensor attributes can hold.
+_NORMALISED_CHANNELS = 4  # The runtime keeps no more means than this.
 
 # Slots of the body's root table.
 _FAMILY, _DETAILS, _COMPILER, _PLATFORM, _CUSTOM_STRING = 1, 3, 7, 8, 11
@@ -32,6 +34,28 @@ class TensorDescription(NamedTuple):
     """Every shape of a dynamic model, in the same order for each tensor."""
     layout: Optional[str] = None
     """The order of a 4-D `shape`, as the file states it: "NCHW" for models from ONNX."""
+    source_dtype: Optional[str] = None
+    """Its type in the source model. If that came quantised, raw values are its integers, with no mean or std."""
+    source_shape: Optional[tuple[int, ...]] = None
+    """Its shape in the source model, only if the toolkit made another of it, as with `remove_reshape`."""
+
+    @property
+    def applied_mean(self) -> Optional[tuple[float, ...]]:
+        """As runtimes 1.5.2 and 1.6.0 use `mean`: its first value serves every channel after the fourth, and the
+        whole of an input that is not 4-D."""
+        return self._applied(self.mean)
+
+    @property
+    def applied_std(self) -> Optional[tuple[float, ...]]:
+        """Likewise for `std`."""
+        return self._applied(self.std)
+
+    def _applied(self, values: Optional[tuple[float, ...]]) -> Optional[tuple[float, ...]]:
+        if not values:
+            return None
+        channels = self.shape[3 if self.layout == "NHWC" else 1] if len(self.shape) == 4 else 1
+        kept = values[: max(1, min(channels, _NORMALISED_CHANNELS))]
+        return kept + values[:1] * (len(values) - len(kept))
 
 
 class ModelDescription(NamedTuple):
@@ -55,6 +79,11 @@ def describe(model: PathOrBytes, offset: int = 0, size: Optional[int] = None) ->
     """
     with open_model(model, offset, size) as window:
         container = read_container(window)
+        if b'"ovxlib_version"' in container.block:  # The software of the first generation's NPUs.
+            raise window.error(
+                "made by rknn-toolkit for another NPU (RK1808, RK3399Pro, RV1109 or RV1126). "
+                "Convert its source model again with rknn-toolkit2."
+            )
         if has_root_table(container):
             texts = read_body_strings(window, container, _SLOTS_FROM_FORMAT_6 if container.format >= 6 else _SLOTS)
             if not texts.get(_FAMILY, b"").startswith(b"RKNPU") or not texts.get(_PLATFORM):
@@ -144,10 +173,12 @@ def _tensor(entry: Any, details: Any, types: Any) -> TensorDescription:
     dtype = _text(entry["dtype"].get("vx_type") or types.get(name, {}).get("dtype", "")) or None
     if dtype == "int8" and details.get("attrs", {}).get(name, {}).get("dtype") == "bool":  # stored as int8
         dtype = "bool"
-    scale, zero_point = _quantization(dtype, details.get("quant_tab", {}).get(name, {}))
+    scale, zero_point = scale_and_zero_point(dtype, details.get("quant_tab", {}).get(name, {}))
     if scale is not None and not (0 < scale < math.inf and abs(zero_point or 0) < 1 << 31):
         raise ValueError(f"{name!r} cannot have the scale {scale} and the zero point {zero_point}")
     shape = _shape(entry["size"])
+    source_shape = attrs.get("shape")
+    is_numeric = isinstance(source_shape, list) and all(type(dim) is int for dim in source_shape)
     return TensorDescription(
         name=name,
         shape=shape,
@@ -159,6 +190,8 @@ def _tensor(entry: Any, details: Any, types: Any) -> TensorDescription:
         rgb2bgr=bool(attrs.get("rgb2bgr")),
         shapes=tuple(_shape(dims) for dims in (details.get("dynamic_shapes") or {}).get(name, ())),
         layout=_text(attrs["layout"]).upper() if len(shape) == 4 and attrs.get("layout") else None,
+        source_dtype=_text(attrs.get("dtype") or "") or None,
+        source_shape=_shape(source_shape) if is_numeric and _is_reshaped(source_shape, shape) else None,
     )
 
 
@@ -168,28 +201,9 @@ def _shape(dims: Any) -> tuple[int, ...]:
     return tuple(dims)
 
 
+def _is_reshaped(source: list[int], shape: tuple[int, ...]) -> bool:
+    return len(source) <= MAX_DIMS and tuple(source) != shape and math.prod(source) == math.prod(shape)
+
+
 def _floats(values: Any) -> Optional[tuple[float, ...]]:
     return tuple(map(float, _checked(values, list))) if values else None
-
-
-def _quantization(dtype: Optional[str], entry: Any) -> Union[tuple[float, int], tuple[None, None]]:
-    """Scale and zero point: as stated for a model that came quantised, else from the calibrated range."""
-    if dtype not in ("int8", "int16"):
-        return None, None
-    scales, zero_points, lows, highs = (list(entry.get(key) or ()) for key in ("scale", "zero_point", "min", "max"))
-    if len(scales) == 1 and len(zero_points) == 1:
-        shift = 128 if entry.get("dtype") == "uint8" and dtype == "int8" else 0
-        return float(scales[0]), int(zero_points[0]) - shift
-    if len(lows) != 1 or len(highs) != 1:
-        return None, None
-    low, high = min(lows[0], 0), max(highs[0], 0)
-    if not 0 < high - low < math.inf:
-        return None, None
-    if (dtype, entry.get("qtype")) == ("int8", "asym"):
-        scale = (high - low) / 255
-        return scale, round(-128 - low / scale)
-    if (dtype, entry.get("qtype")) == ("int16", "dfp"):
-        fraction_bits = 15 - math.ceil(math.log2(max(high, -low)))
-        if fraction_bits > 0:
-            return 1 / (2.0**fraction_bits - 1), 0  # Not quite a power of two, as the runtime reports it.
-    return None, None

@@ -83,10 +83,19 @@ def _show_file(model: Path, description: rz.ModelDescription) -> None:
         _heading("Normalisation, which the model applies itself")
         rows = [(plain(tensor.name, "cyan"), _values(tensor.mean), _values(tensor.std)) for tensor in normalised]
         print_table(("input", "mean", "std"), rows, indent=2)
+        for tensor in normalised:
+            if (tensor.applied_mean, tensor.applied_std) != (tensor.mean, tensor.std):
+                say(f"  {_lost_normalisation(tensor)}", style="yellow")
     if shapes := list(zip(*(tensor.shapes for tensor in description.inputs))):
         _heading("Dynamic shapes")
         lines = [(number, " + ".join(map(dims, row))) for number, row in enumerate(shapes)]
         print_table((">--shape", "inputs"), lines, indent=2)
+
+
+def _lost_normalisation(tensor: rz.TensorDescription) -> str:
+    where = "channels after the fourth" if len(tensor.shape) == 4 else "an input that is not 4-D"
+    first = f"mean {_values((tensor.mean or ())[:1])} and std {_values((tensor.std or ())[:1])}"
+    return f"Not as listed for {tensor.name!r}: on {where}, runtimes 1.5.2 and 1.6.0 ignore all but {first}."
 
 
 def _show_runtime(runtime: dict[str, Any]) -> None:

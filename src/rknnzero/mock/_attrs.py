@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from rknnzero_sys import constants as c
 from rknnzero_sys import ffi
 
@@ -16,9 +18,9 @@ from ._misuse import Refused
 from ._tensor import TYPE_CODES, Tensor
 
 
-def fill_normal(attr: Any, tensor: Tensor) -> None:
+def fill_normal(attr: Any, tensor: Tensor, *, pads_all: bool) -> None:
     layout = (rules.interleaved if tensor.is_input else rules.graph_order)(tensor, tensor.dtype)
-    _fill(attr, tensor, layout, _padded_size(tensor, layout.nbytes))
+    _fill(attr, tensor, layout, _input_size(tensor, pads_all=pads_all) if tensor.is_input else _output_size(tensor))
 
 
 def fill_native(attr: Any, tensor: Tensor, bound: Layout | None) -> None:
@@ -51,16 +53,24 @@ def _native_type(layout: Layout) -> int:
     return c.RKNN_TENSOR_INT8 if layout.dtype.name == "bool" else TYPE_CODES[layout.dtype.name]
 
 
-def _padded_size(tensor: Tensor, size: int) -> int:
-    tensor = tensor._replace(on_cpu=False)  # A CPU layer's tensor reports the NPU's padding, and does not have it.
+def _input_size(tensor: Tensor, *, pads_all: bool) -> int:
+    """`size_with_stride`. Where it `pads_all`, a runtime reports the NPU's padding for tensors that do not have it."""
+    if rules.is_image(tensor._replace(on_cpu=tensor.on_cpu and not pads_all)):
+        return rules.native(tensor._replace(on_cpu=False)).nbytes
+    if not pads_all or tensor.dtype == np.int64:
+        return math.prod(tensor.shape) * tensor.dtype.itemsize
+    n, channels, height, width, *rest = tensor.shape + (1,) * (4 - len(tensor.shape))
+    if channels not in rules.IMAGE_CHANNELS or tensor.dtype.itemsize > 2:
+        channels = round_up(channels, rules.lanes(tensor))
+    return n * channels * rules.padded_plane(height * width) * math.prod(rest) * tensor.dtype.itemsize
+
+
+def _output_size(tensor: Tensor) -> int:
     if len(tensor.shape) != 4:
-        return round_up(size, tensor.soc.atom) if tensor.is_input and len(tensor.shape) > 1 else size
-    if rules.is_image(tensor):
-        return rules.native(tensor).nbytes
+        return math.prod(tensor.shape) * tensor.dtype.itemsize
     n, channels, height, width = tensor.shape
     lanes = rules.lanes(tensor)
-    plane = rules.padded_plane(height * width) if tensor.is_input else height * round_up(width, lanes)
-    return n * round_up(channels, lanes) * plane * tensor.dtype.itemsize
+    return n * round_up(channels, lanes) * height * round_up(width, lanes) * tensor.dtype.itemsize
 
 
 def _fill(attr: Any, tensor: Tensor, layout: Layout, size_with_stride: int) -> None:

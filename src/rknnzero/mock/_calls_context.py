@@ -2,14 +2,17 @@
 
 import os
 import tempfile
+import warnings
 from typing import Any
 
 from rknnzero_sys import constants as c
 from rknnzero_sys import ffi
 
+from .._errors import users_frame
 from .._formats.model_file import DECLARED_FORMAT
 from . import _layout_rules as rules
 from ._context import SCRATCH_OUTSIDE, Context, new_handle
+from ._doubts import MockWarning
 from ._layout import NHWC
 from ._misuse import Refused, bad_argument, bad_state
 from ._model import Model
@@ -63,6 +66,10 @@ def _load(state: State, model: Any, size: int, options: Any) -> Model:
     too_new = _FIRST_FORMAT_TOO_NEW_FOR_1_4 <= loaded.description.format < DECLARED_FORMAT
     if too_new and state.version == "1.4.0" and state.checks_model_format:
         raise Refused(c.RKNN_ERR_FAIL)
+    for doubt in loaded.doubts:
+        if (loaded.fingerprint, doubt) not in state.warned:
+            warnings.warn(f"{loaded.path}: {doubt}" if loaded.path else doubt, MockWarning, stacklevel=users_frame()[1])
+            state.warned.add((loaded.fingerprint, doubt))
     return loaded
 
 

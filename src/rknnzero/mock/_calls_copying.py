@@ -46,6 +46,8 @@ def _read_input(state: State, context: Context, entry: Any) -> Fed:
     tensor = context.signature.inputs[entry.index]
     if entry.buf == ffi.NULL:
         raise bad_argument(f"The buf of {tensor.label} is NULL. Point it at the data.")
+    if tensor.batch_size > 1 and (len(tensor.shape) != 4 or tensor.shape[1] not in rules.IMAGE_CHANNELS):
+        raise bad_argument(f"The runtime copies only pictures into a batch model. Bind {tensor.label} instead.")
     mode = input_mode(tensor, entry.type, entry.fmt, entry.pass_through)
     mode.check_convertible(old_runtime=state.is_old)
     size = mode.layout.nbytes

@@ -77,7 +77,7 @@ def _tensor_attr(state: State, context: Context, query: int, attr: Any) -> None:
         _attrs.fill_recorded(attr, answers[_RECORDED_AS[query]][attr.index])
         return
     if view == "normal":
-        _attrs.fill_normal(attr, tensor)
+        _attrs.fill_normal(attr, tensor, pads_all=state.is_old or query == c.RKNN_QUERY_CURRENT_INPUT_ATTR)
     elif view == "native":
         _attrs.fill_native(attr, tensor, binding.mode.layout if binding else None)
     elif dynamic:

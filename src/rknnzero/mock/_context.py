@@ -38,8 +38,8 @@ class Binding(NamedTuple):
 
     @property
     def by_npu(self) -> bool:
-        """False where the CPU converts it, or a CPU layer works in it."""
-        return self.mode.zero_copy and not self.mode.tensor.on_cpu
+        """False where the CPU converts it, or a CPU layer works in it, as one does in all plain integers."""
+        return self.mode.zero_copy and self.mode.tensor.holds_reals and not self.mode.tensor.on_cpu
 
     def memory(self) -> Array:
         """As the CPU sees it."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._errors import InputError
 from .._formats.description import ModelDescription, TensorDescription
-from ._tensor import TYPE_CODES
+from ._tensor import STORED_TYPES
 
 _FIELDS = ("dtype", "scale", "zero_point", "mean", "std", "layout")
 
@@ -18,6 +18,8 @@ class Facts(NamedTuple):
     description: ModelDescription
     on_cpu: frozenset[str] = frozenset()
     weightless: bool = False
+    scaled: frozenset[str] = frozenset()  # The tensors whose scale the user gave.
+    graph: str | None = None
 
 
 def complete(model: ModelDescription, tensors: Mapping[str, Mapping[str, Any]] | None, on_cpu: Sequence[str]) -> Facts:
@@ -33,7 +35,8 @@ def complete(model: ModelDescription, tensors: Mapping[str, Mapping[str, Any]] |
         tuple(completed(tensor, tensors.get(tensor.name, {})) for tensor in side)
         for side in (model.inputs, model.outputs)
     )
-    return Facts(model._replace(inputs=inputs, outputs=outputs), frozenset(on_cpu))
+    scaled = frozenset(name for name, fields in tensors.items() if "scale" in fields)
+    return Facts(model._replace(inputs=inputs, outputs=outputs), frozenset(on_cpu), scaled=scaled)
 
 
 def completed(tensor: TensorDescription, fields: Mapping[str, Any]) -> TensorDescription:
@@ -49,9 +52,10 @@ def completed(tensor: TensorDescription, fields: Mapping[str, Any]) -> TensorDes
 
 def _parsed(tensor: TensorDescription, field: str, value: Any) -> Any:
     if field == "dtype":
-        if np.dtype(value).name not in TYPE_CODES:
-            raise ValueError(f"use one of {', '.join(TYPE_CODES)}")
-        return np.dtype(value).name
+        name = value if isinstance(value, str) and value in STORED_TYPES else np.dtype(value).name
+        if name not in STORED_TYPES:
+            raise ValueError(f"use one of {', '.join(STORED_TYPES)}")
+        return name
     if field == "layout":
         if value not in ("NCHW", "NHWC") or len(tensor.shape) != 4:
             raise ValueError("a 4-D tensor is NCHW or NHWC, and others have none")

@@ -13,6 +13,8 @@ from .._base.checks import round_up
 from ._layout import NC1HWC2, NCHW, NHWC, UNDEFINED, Layout
 from ._tensor import Tensor
 
+IMAGE_CHANNELS = (1, 3, 4)
+
 
 def lanes(tensor: Tensor) -> int:
     """Elements that the NPU reads at once: C2."""
@@ -31,7 +33,7 @@ def is_image(tensor: Tensor) -> bool:
     """Whether the NPU reads this input as rows of interleaved pixels."""
     if tensor.recorded_native:
         return tensor.recorded_native.fmt == NHWC
-    return tensor.is_input and _on_npu(tensor) and tensor.shape[1] in (1, 3, 4)
+    return tensor.is_input and _on_npu(tensor) and tensor.shape[1] in IMAGE_CHANNELS
 
 
 def w_stride(tensor: Tensor) -> int:
@@ -66,8 +68,7 @@ def native(tensor: Tensor) -> Layout:
     c2 = lanes(tensor)
     if tensor.is_input:
         return Layout(tensor.shape, tensor.dtype, NC1HWC2, width, height * width, round_up(channels, c2) // c2, c2)
-    # As after a convolution, which pads channels to two groups.
-    c1 = round_up(channels, 2 * c2) // c2
+    c1 = round_up(channels, tensor.padding.multiple * c2) // c2 * tensor.padding.copies
     return Layout(tensor.shape, tensor.dtype, NC1HWC2, width, padded_plane(height * width), c1, c2)
 
 

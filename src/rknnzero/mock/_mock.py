@@ -123,7 +123,9 @@ class MockRuntime:
         if not isinstance(path, (str, os.PathLike)) or not (onnx is None or isinstance(onnx, (str, os.PathLike))):
             raise InputError("add_model takes the paths of the .rknn file and of the graph, not their contents.")
         path = os.fsdecode(path)
-        facts = complete(describe(path), tensors, on_cpu)._replace(weightless=bool(weightless))
+        graph = graph_beside(path) if onnx is None else os.fsdecode(onnx)
+        facts = complete(describe(path), tensors, on_cpu)
+        facts = facts._replace(weightless=bool(weightless), graph=os.path.abspath(graph))
         description = facts.description
         evaluator: Evaluator | Replay
         if onnx is None and function is None and recording is None:
@@ -135,7 +137,7 @@ class MockRuntime:
             recording.check_model(path)
             evaluator = Replay(recording, facts, choose_soc(description, None))
         else:
-            evaluator = OnnxEvaluator(graph_beside(path) if onnx is None else os.fsdecode(onnx), description)
+            evaluator = OnnxEvaluator(graph, description)
         key = fingerprint(path, 0, description.size)
         self._state.evaluators[key], self._state.facts[key] = evaluator, facts
 

@@ -19,13 +19,16 @@ from .._formats.model_file import open_model
 from .._formats.recording import Recording, fingerprint
 from . import _declared
 from . import _layout_rules as rules
+from ._doubts import MEAN, SCALE, doubts, unknown
+from ._endings import padding, with_true_scale
 from ._facts import Facts
 from ._misuse import Refused
 from ._modes import Fed
 from ._numbers import Evaluator, OnnxEvaluator
+from ._outline import read_outline
 from ._replay import Replay, recording_beside
 from ._socs import SOCS, Soc
-from ._tensor import TYPE_CODES, Signature, Tensor
+from ._tensor import STORED_TYPES, Signature, Tensor
 
 
 def graph_beside(path: str) -> str:
@@ -45,7 +48,7 @@ class Model:
         description = _describe(model, offset, size)
         self.fingerprint = fingerprint(model, offset, description.size)
         told = facts.get(self.fingerprint) or Facts(description)
-        description, self._on_cpu, self.weightless = told
+        description, self.weightless = told.description, told.weightless
         self.description = description
         self.path = model if isinstance(model, str) else None
         self.soc = choose_soc(description, soc)
@@ -64,8 +67,10 @@ class Model:
             recording.check_model(model, offset, size)
             evaluator = Replay(recording, told, self.soc)
         self.replay = evaluator if isinstance(evaluator, Replay) else None
-        self.signatures = self.replay.signatures if self.replay else self._signatures_by_rule()
         self._graph_path = graph_beside(self.path) if self.path else None
+        self.doubts: list[str] = []
+        self._cannot_run: str | None = None
+        self.signatures = self.replay.signatures if self.replay else self._signatures_by_rule(told)
         self._graph: Evaluator | None = None
         if not (self._given_evaluator() or self.replay) and self._graph_path and os.path.exists(self._graph_path):
             # Now, because the first run may be on a pool's worker while the interpreter exits.
@@ -80,34 +85,55 @@ class Model:
             sizes = self.replay.manifest["memory"]
             self.weight_size, self.internal_size = sizes["weights"], sizes["internal"]
 
-    def _signatures_by_rule(self) -> list[Signature]:
-        model = self.description
-        return [
-            Signature(self._tensors(model.inputs, True, k), self._tensors(model.outputs, False, k))
-            for k in range(len(model.inputs[0].shapes) or 1)
-        ]
+    def _signatures_by_rule(self, facts: Facts) -> list[Signature]:
+        model = facts.description
+        shapes = len(model.inputs[0].shapes) or 1
+        self._check_known(shapes)
+        graph = facts.graph or self._graph_path
+        outline = read_outline(graph) if graph else {}
+        self.doubts += doubts(facts, outline)
+        inputs = [_with_some_scale(tensor) for tensor in model.inputs]
+        outputs = [t if t.name in facts.scaled else with_true_scale(outline, t) for t in model.outputs]
 
-    def _tensors(self, tensors: Sequence[TensorDescription], is_input: bool, shape: int) -> tuple[Tensor, ...]:
-        made = []
-        for position, tensor in enumerate(tensors):
-            if gap := _what_is_unknown(tensor, is_input, shape):
-                raise UnsupportedError(
-                    f"The mock cannot tell {gap} of {tensor.name!r} from this model (toolkit "
-                    f"{self.description.toolkit_version}). Say it with "
-                    f"add_model(path, tensors={{{tensor.name!r}: {{...}}}})."
-                )
+        def made(tensor: TensorDescription, position: int, is_input: bool, shape: int) -> Tensor:
             dims = tensor.shapes[shape] if tensor.shapes else tensor.shape
             if tensor.layout == "NHWC":
                 dims = (dims[0], dims[3], dims[1], dims[2])
-            dtype, on_cpu = np.dtype(str(tensor.dtype)), tensor.name in self._on_cpu
-            made.append(Tensor(tensor, position, is_input, dims, self.description.batch_size, dtype, self.soc, on_cpu))
-        return tuple(made)
+            dtype, on_cpu = STORED_TYPES[str(tensor.dtype)], tensor.name in facts.on_cpu
+            plain = Tensor(tensor, position, is_input, dims, model.batch_size, dtype, self.soc, on_cpu)
+            return plain if is_input else plain._replace(padding=padding(outline, tensor))
+
+        return [
+            Signature(
+                tuple(made(tensor, position, True, shape) for position, tensor in enumerate(inputs)),
+                tuple(made(tensor, position, False, shape) for position, tensor in enumerate(outputs)),
+            )
+            for shape in range(shapes)
+        ]
+
+    def _check_known(self, shapes: int) -> None:
+        """Toolkits before 1.6 state no numbers for inputs. Such a model loads, since only a run needs them."""
+        model = self.description
+        sides = [(t, True) for t in model.inputs] + [(t, False) for t in model.outputs]
+        gaps = [(t, is_input, gap) for t, is_input in sides if (gap := unknown(t, is_input=is_input, shapes=shapes))]
+        if not gaps:
+            return
+        tensor, _, gap = gaps[0]
+        self._cannot_run = (
+            f"The mock cannot tell {gap} of {tensor.name!r} from this model (toolkit {model.toolkit_version}). "
+            f"Before loading it, give a recording, or add_model(path, tensors={{{tensor.name!r}: {{...}}}})."
+        )
+        if not all(is_input and gap in (SCALE, MEAN) for _, is_input, gap in gaps):
+            raise UnsupportedError(self._cannot_run)
+        self.doubts.append(f"{self._cannot_run} Until then its inputs' scales are made up, and it cannot run.")
 
     def _given_evaluator(self) -> Evaluator | Replay | None:
         return self._evaluators.get(self.fingerprint) or _declared.EVALUATORS.get(self.fingerprint)
 
     def evaluator(self) -> Evaluator | Replay:
         """Looked up at each run, so that `add_model` also helps a model that is already loaded."""
+        if self._cannot_run:
+            raise UnsupportedError(self._cannot_run)
         if evaluator := self._given_evaluator() or self.replay or self._graph:
             if isinstance(evaluator, Replay) and evaluator.signatures != self.signatures:
                 raise StateError("The model was loaded before its recording was added. Load it again.")
@@ -126,7 +152,7 @@ class Model:
         evaluator = self.evaluator()
         if isinstance(evaluator, Replay):
             return evaluator.outputs(inputs)
-        samples = [np.split(fed.tensor.dequantize(fed.stored()), fed.tensor.batch_size) for fed in inputs]
+        samples = [np.split(fed.tensor.to_source(fed.stored()), fed.tensor.batch_size) for fed in inputs]
         results = [
             evaluator([tensor.for_graph(array) for tensor, array in zip(signature.inputs, sample)])
             for sample in zip(*samples)
@@ -142,9 +168,13 @@ def _stored_output(tensor: Tensor, parts: Sequence[Array]) -> Array:
                 f"The graph or function gave shape {list(part.shape)} for {tensor.label}, but the model has "
                 f"{list(expected)}. Give the one that the .rknn file was compiled from."
             )
-    if tensor.description.layout == "NHWC":
-        parts = [part.transpose(0, 3, 1, 2) for part in parts]
-    return tensor.quantize(np.stack(parts).reshape(tensor.shape))
+    return tensor.from_source(np.stack([tensor.from_graph(part) for part in parts]).reshape(tensor.shape))
+
+
+def _with_some_scale(tensor: TensorDescription) -> TensorDescription:
+    if tensor.dtype in ("int8", "int16") and tensor.scale is None:
+        return tensor._replace(scale=1.0, zero_point=-128)
+    return tensor
 
 
 def _describe(model: str | memoryview, offset: int, size: int | None) -> ModelDescription:
@@ -170,18 +200,3 @@ def choose_soc(description: ModelDescription, soc: Soc | None) -> Soc:
             f"{', '.join(SOCS)}."
         )
     return soc or known[0]
-
-
-def _what_is_unknown(tensor: TensorDescription, is_input: bool, shape: int) -> str | None:
-    if tensor.dtype not in TYPE_CODES:
-        return "the dtype"
-    if tensor.dtype in ("int8", "int16") and tensor.scale is None:
-        return "the scale and zero_point"
-    if tensor.layout not in (None, "NCHW", "NHWC"):
-        return "the layout"
-    if tensor.shapes and shape >= len(tensor.shapes):
-        return "every shape"
-    if is_input and (tensor.mean is None or tensor.std is None):
-        plain_integers = tensor.scale is None and np.dtype(str(tensor.dtype)).kind != "f"
-        return None if plain_integers or len(tensor.shape) < 2 else "the mean and std"
-    return None

@@ -11,11 +11,11 @@ from rknnzero_sys import constants as c
 
 from .._base.arrays import Array
 from .._errors import UnsupportedError
-from .._formats.attr import DTYPES, LAYOUTS
+from .._formats.attr import LAYOUTS
 from . import _layout_rules as rules
 from ._layout import NC1HWC2, NCHW, NHWC, OPAQUE, Layout
 from ._misuse import Refused, bad_argument
-from ._tensor import Tensor
+from ._tensor import BFLOAT16, TYPES, Tensor
 
 
 class Fed(NamedTuple):
@@ -26,7 +26,10 @@ class Fed(NamedTuple):
     native: bool  # Otherwise they are raw: before mean, std and quantisation.
 
     def stored(self) -> Array:
-        return self.values if self.native else self.tensor.quantize(self.tensor.normalize(self.values))
+        if self.native:
+            return self.values
+        raw = self.tensor.dequantize(self.values) if self.values.dtype == BFLOAT16 else self.values
+        return self.tensor.quantize(self.tensor.normalize(raw))
 
 
 class Mode(NamedTuple):
@@ -132,7 +135,7 @@ def _input_dtypes(tensor: Tensor) -> list[str]:
 
 
 def _checked_dtype(tensor: Tensor, type_code: int, allowed: list[str]) -> np.dtype[Any]:
-    dtype = DTYPES.get(type_code)
+    dtype = TYPES.get(type_code)
     if dtype is None or dtype.name not in allowed:
         raise bad_argument(
             f"The runtime reports success but does not convert {tensor.label} ({tensor.dtype}) as "

@@ -9,17 +9,22 @@ import numpy as np
 from .._base.arrays import Array
 from .._errors import ModelError, UnsupportedError
 from .._formats.description import ModelDescription, TensorDescription
+from ._cutting import cut
+from ._outline import read_outline, read_outputs
 
 Evaluator = Callable[[Sequence[Array]], Sequence[Array]]
 
 _ONNX_DTYPES = {"float": "float32", "double": "float64"}
 _USE_THE_GRAPH = "Give the graph that the .rknn file was compiled from, or use add_model(path, function=...)."
+_USE_ANOTHER = "Give add_model a recording, or a function that takes the tensors as the model has them."
+_YUV = f"The model was compiled with inputs_yuv_fmt, and its file does not say how it makes RGB. {_USE_ANOTHER}"
+_RESHAPED = f"The model was compiled with remove_reshape, and its file lacks the graph's dynamic shapes. {_USE_ANOTHER}"
 
 
 class OnnxEvaluator:
     def __init__(self, path: str, description: ModelDescription) -> None:
         self._path = path
-        self._session = _open_session(path)
+        self._session = _open_session(path, description)
         self._outputs = [tensor.name for tensor in description.outputs]
         inputs = {node.name: node for node in self._session.get_inputs()}
         self._check("input", description.inputs, inputs)
@@ -46,10 +51,14 @@ class OnnxEvaluator:
     def _check(self, side: str, tensors: Sequence[TensorDescription], nodes: Mapping[str, Any]) -> None:
         for tensor in tensors:
             if tensor.name not in nodes:
+                if tensor.name.endswith("_y_channel"):
+                    raise UnsupportedError(_YUV)
                 raise self._mismatch(f"it has no {side} {tensor.name!r}, only {list(nodes)}")
             dims = nodes[tensor.name].shape
             # An empty list can also mean that the rank is unknown.
-            if dims and not any(_fits(dims, shape) for shape in tensor.shapes or (tensor.shape,)):
+            if dims and not any(_fits(dims, shape) for shape in tensor.shapes or [tensor.source_shape or tensor.shape]):
+                if tensor.shapes and tensor.source_shape:
+                    raise UnsupportedError(_RESHAPED)
                 raise self._mismatch(f"its {side} {tensor.name!r} has shape {dims}, not {list(tensor.shape)}")
 
     def _mismatch(self, difference: str) -> ModelError:
@@ -65,7 +74,14 @@ def _dtype(node: Any) -> str:
     return _ONNX_DTYPES.get(name, name)
 
 
-def _open_session(path: str) -> Any:
+def _is_cut(path: str, description: ModelDescription) -> bool:
+    """Asked before the graph is loaded: what was cut off is often what neither the NPU nor onnxruntime can run."""
+    outline, graph_outputs = read_outline(path), read_outputs(path)
+    inputs, outputs = ({tensor.name for tensor in side} for side in (description.inputs, description.outputs))
+    return outputs <= outline.keys() and bool(inputs & outline.keys() or outputs - graph_outputs)
+
+
+def _open_session(path: str, description: ModelDescription) -> Any:
     if not os.path.isfile(path):
         raise ModelError(f"The ONNX graph {path} is missing. {_USE_THE_GRAPH}")
     try:
@@ -79,7 +95,10 @@ def _open_session(path: str) -> Any:
     options.log_severity_level = 4  # Failures reach the caller as exceptions.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     try:
-        return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        graph = cut(path, description.inputs, description.outputs) if _is_cut(path, description) else path
+        return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    except UnsupportedError:
+        raise
     except Exception as error:
         raise ModelError(f"onnxruntime cannot load {path}: {error}. {_USE_THE_GRAPH}") from error
 

@@ -36,6 +36,7 @@ class State:
         self.stillborn: set[int] = set()  # The contexts that a failed rknn_init left behind.
         self.evaluators: dict[bytes, Evaluator | Replay] = {}
         self.facts: dict[bytes, Facts] = {}
+        self.warned: set[tuple[bytes, str]] = set()
         self.contexts: dict[int, Context] = {}
         self.output_buffers: dict[int, Any] = {}  # From rknn_outputs_get, by address, until released.
         self.lock = threading.RLock()  # Re-entrant because a finalizer can call in at any moment.

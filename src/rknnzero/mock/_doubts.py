@@ -1,0 +1,58 @@
+"""What the mock cannot know of a model's tensors, and what would settle it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from .._formats.description import TensorDescription
+from .._formats.model_file import DECLARED_FORMAT
+from ._endings import scale_doubt
+from ._facts import Facts
+from ._outline import Outline
+from ._tensor import STORED_TYPES
+
+SCALE, MEAN = "the scale and zero_point", "the mean and std"
+
+
+class MockWarning(UserWarning):
+    """The mock may differ from a board on this model. The message says why, and what would settle it."""
+
+
+def unknown(tensor: TensorDescription, *, is_input: bool, shapes: int) -> str | None:
+    """What the mock needs to know of a tensor and the file does not say."""
+    if tensor.dtype not in STORED_TYPES:
+        return "the dtype"
+    if tensor.layout not in (None, "NCHW", "NHWC"):
+        return "the layout"
+    if 0 < len(tensor.shapes) < shapes:
+        return "every shape"
+    if tensor.dtype in ("int8", "int16") and tensor.scale is None:
+        return SCALE
+    if is_input and (tensor.mean is None or tensor.std is None):
+        plain_integers = tensor.scale is None and "float" not in tensor.dtype
+        return None if plain_integers or len(tensor.shape) < 2 else MEAN
+    return None
+
+
+def doubts(facts: Facts, outline: Outline) -> Iterator[str]:
+    model = facts.description
+    for tensor in model.inputs:
+        if (tensor.applied_mean, tensor.applied_std) != (tensor.mean, tensor.std):
+            which = "every channel after the fourth" if len(tensor.shape) == 4 else "all of an input that is not 4-D"
+            yield (
+                f"Input {tensor.name!r} is not normalised as it was configured. Runtimes 1.5.2 and 1.6.0 give the "
+                f"first mean and std to {which}, and so does the mock. Normalise it in the graph, or record the "
+                "model on a board to see what its runtime does."
+            )
+    if model.format == DECLARED_FORMAT:
+        return
+    reasons: dict[str, list[str]] = {}
+    for tensor in model.outputs:
+        if tensor.scale is not None and tensor.name not in facts.scaled and (why := scale_doubt(outline, tensor)):
+            reasons.setdefault(why, []).append(tensor.name)
+    for why, names in reasons.items():
+        yield (
+            f"A board may give {', '.join(map(repr, names))} another scale than the mock, and clip elsewhere: {why}. "
+            f"A recording settles it, and so does add_model(path, tensors={{{names[0]!r}: {{'scale': ..., "
+            "'zero_point': ...}})."
+        )

@@ -1,0 +1,82 @@
+"""What an output's last operators do to its scale and native layout. Only the source graph names them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+
+import numpy as np
+
+from .._formats.description import TensorDescription
+from ._outline import Outline
+from ._tensor import Padding
+
+_COPIES = {"Identity", "Dropout"}
+_RESHAPES = {*_COPIES, "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "DepthToSpace", "SpaceToDepth"}
+_REPEATS = {"Resize", "Upsample", "Tile", "Expand", "Pad"}
+# These can narrow the range of their input, yet keep its scale. The file has only the narrow range.
+_SELECTIONS = {"Slice", "Split", "Gather", "MaxPool", "GlobalMaxPool", "ReduceMax", "ReduceMin", "AveragePool"}
+_SELECTIONS |= {"ReduceMean"}
+
+_CONVOLUTIONS = {"Conv", "ConvTranspose", "GlobalAveragePool", "ReduceMean", "ReduceSum"}  # as they are compiled
+_FOLDED = {*_COPIES, "QuantizeLinear", "DequantizeLinear", "BatchNormalization", "Relu", "LeakyRelu", "PRelu", "Clip"}
+# In float16, a convolution that ends in one of these reports so many times its channel groups.
+_GROUP_COPIES = {"Sigmoid": 2, "Tanh": 2, "HardSigmoid": 2, "Elu": 3, "Softplus": 3, "HardSwish": 3, "Mish": 3}
+_SWISH_COPIES = 3
+
+
+def _back(outline: Outline, name: str, through: Collection[str]) -> Iterator[str]:
+    """A tensor, and those before it for as long as these operators made them."""
+    for _ in range(len(outline) + 1):  # A damaged graph may have a circle.
+        yield name
+        if _operator(outline, name) not in through:
+            return
+        name = outline[name].inputs[0]
+
+
+def _operator(outline: Outline, name: str) -> str | None:
+    return outline[name].operator if name in outline and outline[name].inputs else None
+
+
+def _last_operators(outline: Outline, name: str) -> list[str | None]:
+    """Back to the one that sets the scale."""
+    return [_operator(outline, each) for each in _back(outline, name, _RESHAPES | _REPEATS | _SELECTIONS)]
+
+
+def with_true_scale(outline: Outline, output: TensorDescription) -> TensorDescription:
+    """The range of a sigmoid's input is widened to hold 0, and so that of its output holds 0.5."""
+    if output.scale is None or _last_operators(outline, output.name)[-1] != "Sigmoid":
+        return output
+    limits = np.iinfo(str(output.dtype))
+    least = 0.5 / (limits.max - limits.min) if output.zero_point else 1 / limits.max
+    return output._replace(scale=max(output.scale, least))
+
+
+def scale_doubt(outline: Outline, output: TensorDescription) -> str | None:
+    """Why the runtime may report another scale than the file's."""
+    if output.name not in outline:
+        return "some last operators change it, and the mock has no ONNX graph that names them"
+    for operator in _last_operators(outline, output.name):
+        if operator in _SELECTIONS:
+            return f"{operator} may keep the scale of its input, which the file does not state"
+    return None
+
+
+def padding(outline: Outline, output: TensorDescription) -> Padding:
+    if output.name not in outline:
+        return Padding()
+    *_, name = _back(outline, output.name, _FOLDED)
+    operator, copies = _operator(outline, name), 1
+    if operator in _GROUP_COPIES:
+        name, copies = outline[name].inputs[0], _GROUP_COPIES[operator]
+    elif operator == "Mul" and (gated := _swish_input(outline, name)):
+        name, copies = gated, _SWISH_COPIES
+    *_, name = _back(outline, name, {*_COPIES, "QuantizeLinear", "DequantizeLinear", "BatchNormalization"})
+    if _operator(outline, name) not in _CONVOLUTIONS:
+        return Padding(multiple=1)
+    return Padding(copies=copies if output.dtype == "float16" else 1)
+
+
+def _swish_input(outline: Outline, product: str) -> str | None:
+    factors = outline[product].inputs
+    gated = [outline[name].inputs[0] for name in factors if _operator(outline, name) == "Sigmoid"]
+    return next((name for name in gated if name in factors), None)
