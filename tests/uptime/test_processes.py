@@ -104,7 +104,8 @@ def test_exit_in_the_middle_of_everything(backend):
                 pass
         (loader := threading.Thread(target=load_for_ever, daemon=True)).start()
         loaded.wait()
-        cycle = [rz.Session(path, backend=backend, allocator=rz.memory.Arena(rz.memory.default_source(backend), 4096))]
+        arena = rz.memory.Arena(rz.memory.DmaHeap(cached=False, backend=backend), 4096)
+        cycle = [rz.Session(path, backend=backend, allocator=arena)]
         cycle += [cycle, cycle[0].outputs[0].array, rz.Matmul([[1.0] * 32] * 32, backend=backend)]
         dropped = rz.Pool(path, backend=backend, workers=1, queue_size=3)
         for number in range(3):
