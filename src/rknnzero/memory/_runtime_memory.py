@@ -16,6 +16,9 @@ from .._errors import AllocationError, InputError
 from .._runtime.calls import call, require
 from .._runtime.choice import BackendChoice, choose
 from .._runtime.context import Context, ContextOwner, share_context
+from .._runtime.pause import between_runs, if_no_runs
+from ._allocator import DEFAULT_ALIGNMENT
+from ._buffer import Buffer
 from ._heaps import Source
 from ._mapping import Mapping, register
 
@@ -23,9 +26,11 @@ from ._mapping import Mapping, register
 class RuntimeMemory(Source):
     """Memory from `rknn_create_mem`. It needs no dma-heap, and suits the NPU with or without its IOMMU.
 
-    The runtime allocates only through a context. Without `session` this makes a tiny one of its own. With it, that
-    session's weights stay loaded for as long as this allocator or any of its buffers lives. Either way, any
-    session can use the buffers. `cached=False` and `sram=True` need librknnrt 2; SRAM is only a preference.
+    The runtime allocates only through a context. Without `session` this makes a tiny one of its own, and each
+    request waits for other threads' runs. With it, that session's weights stay loaded for as long as this allocator
+    or any of its buffers lives. Either way, any session can use the buffers.
+
+    `cached=False` and `sram=True` need librknnrt 2; SRAM is only a preference.
     """
 
     @uninterrupted
@@ -54,6 +59,12 @@ class RuntimeMemory(Source):
         super().__init__(context.backend.kernel)
         self._context: Context | None = context
         self._flags = flags
+        # Kernel panics are reported from allocating and freeing through such a context while other threads run.
+        self._avoids_runs = session is None
+
+    def allocate(self, size: int, alignment: int = DEFAULT_ALIGNMENT) -> Buffer:
+        allocate = functools.partial(super().allocate, size, alignment)
+        return between_runs(allocate) if self._avoids_runs else allocate()
 
     def _shut_down(self) -> None:
         self._context = None
@@ -66,6 +77,8 @@ class RuntimeMemory(Source):
         function, args = ("rknn_create_mem2", (size, self._flags)) if self._flags else ("rknn_create_mem", (size,))
         try:
             with context.guard.lock:
+                if self._avoids_runs:
+                    _free_those_put_off(context)
                 memory = getattr(context.runtime, function)(context.handle, *args)
         finally:
             context.guard.drain()
@@ -73,7 +86,8 @@ class RuntimeMemory(Source):
             advice = "All processes share the NPU's 4 GiB of address space: close what is no longer needed"
             raise AllocationError(f"{function} could not allocate {size} bytes. {advice}", call=function)
         mapping = Mapping(int(ffi.cast("uintptr_t", memory.virt_addr)), size, memory.fd)
-        when_collected(mapping, context.guard.defer, functools.partial(_free, context, memory))
+        free = _free_between_runs if self._avoids_runs else _free
+        when_collected(mapping, context.guard.defer, functools.partial(free, context, memory))
         mapping.made_by_runtime = True
         mapping.cached = not self._flags & c.RKNN_FLAG_MEMORY_NON_CACHEABLE
         if context.runtime.has("rknn_mem_sync"):
@@ -98,6 +112,17 @@ def _flags(runtime: Runtime, cached: bool, sram: bool) -> int:
 
 def _free(context: Context, memory: Any) -> None:
     context.runtime.rknn_destroy_mem(context.handle, memory)
+
+
+def _free_between_runs(context: Context, memory: Any) -> None:
+    """Now if nothing runs. Otherwise at the next request, or with the context."""
+    context.cleanups.append(functools.partial(context.runtime.rknn_destroy_mem, context.handle, memory))
+    if_no_runs(functools.partial(_free_those_put_off, context))
+
+
+def _free_those_put_off(context: Context) -> None:
+    while context.cleanups:
+        context.cleanups.pop()()
 
 
 def _sync(context: Context, memory: Any, flags: int, offset: int, size: int) -> None:
