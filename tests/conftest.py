@@ -37,7 +37,9 @@ def no_leaks(request):
 def backend(request, no_leaks):
     if request.param == "mock":
         pytest.importorskip("onnxruntime")
-        return rz.mock.MockRuntime(soc="rk3588", partial_sync=True)
+        # Only of a runtime that has been tried does the library believe that it syncs our memory.
+        pose = {"version": "1.5.2"} if request.node.get_closest_marker("tried_runtime") else {}
+        return rz.mock.MockRuntime(soc="rk3588", partial_sync=True, **pose)
     return choose("rknn")
 
 

@@ -23,6 +23,10 @@ class Runtime(Protocol):
     def path(self) -> str:
         """Where the library came from, for messages."""
 
+    @property
+    def version(self) -> str:
+        """For when there is no context to ask: "1.5.2", or "2.1.0 or later" if only its functions tell."""
+
     def has(self, function: str) -> bool:
         """Whether this version exports the function."""
 

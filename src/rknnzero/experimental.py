@@ -94,7 +94,8 @@ class FencedSession(Session):
 
     @uninterrupted
     def __init__(self, model: PathOrBytes, **options: Any) -> None:
-        settings = Options.of(options)
+        settings = Options.of(options).checked()
+        settings = settings._replace(copying=bool(settings.copying))  # the library must not choose to copy
         if settings.external != "io" or settings.profile:
             raise InputError("a FencedSession takes neither external nor profile")
         _check_all_on_npu(model, settings)

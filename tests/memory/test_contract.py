@@ -112,6 +112,7 @@ def test_threads_never_get_the_same_memory(allocator):
 
 @pytest.mark.parametrize("make", allocators.STRATEGIES)
 @pytest.mark.parametrize("external", ["io", "all"])
+@pytest.mark.tried_runtime
 def test_true_numbers_come_through_every_strategy(spy, make, external):
     name = "cpu_only_image_i8"
     source = memory.default_source(spy)

@@ -44,6 +44,7 @@ def assert_bound_physically(spy, session):
 
 @no_hardware
 @pytest.mark.parametrize("name", [NAME, "cpu_only_batch_i8"])
+@pytest.mark.tried_runtime
 def test_inputs_and_outputs_at_physical_addresses(spy, name):
     block = physical()
     with rz.Session(models.path(name), backend=spy) as session:
@@ -97,7 +98,7 @@ def test_the_iommu_rule(spy):
 def test_cached_memory_is_flushed_before_a_run_and_invalidated_after(spy):
     flush, invalidate = (lambda *where, name=name: spy.note(name, where) for name in ("flush", "invalidate"))
     block = physical(cached=True, flush=flush, invalidate=invalidate)
-    with rz.Session(models.path("two_images_i8"), backend=spy, allocator=memory.Region(block)) as session:
+    with rz.Session(models.path("one_image_i8"), backend=spy, allocator=memory.Region(block)) as session:
         spy.calls.clear()
         session.invoke()
         assert spy.names() == ["flush", "rknn_run", "invalidate"]
@@ -178,6 +179,7 @@ def test_a_region_shares_no_cache_line_and_loses_no_space(steps):
 
 
 @no_hardware
+@pytest.mark.tried_runtime
 def test_a_cma_heap_by_physical_address(spy):
     told = []
     spy.replace["physical_address"] = lambda real, *args: told.append(real(*args)) or told[-1]
@@ -185,7 +187,7 @@ def test_a_cma_heap_by_physical_address(spy):
         assert [spy.bound[key].physical_address for key in ("image", "y")] == told[-2:]
         assert_bound_physically(spy, session)
         models.check(session, NAME)
-    with rz.Session(models.path("two_images_i8"), backend=spy, allocator=memory.PhysicalHeap(backend=spy)) as session:
+    with rz.Session(models.path("one_image_i8"), backend=spy, allocator=memory.PhysicalHeap(backend=spy)) as session:
         spy.calls.clear()
         session.invoke()
         assert [args[1:] for args in spy.arguments("sync_range")] == [(FLUSH, 0, 576), (INVALIDATE, 0, 4608)]

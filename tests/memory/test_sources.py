@@ -222,9 +222,11 @@ def test_uncached_memory_and_sram_need_the_second_allocation_call(spy, options, 
             rz.RuntimeMemory(**options, backend=spy)
         assert "rknn_matmul_create" not in spy.names()
         return
-    with rz.Session(models.path(NAME), backend=spy, allocator=rz.RuntimeMemory(**options, backend=spy)) as session:
+    source = rz.RuntimeMemory(**options, backend=spy)
+    with rz.Session(models.path(NAME), backend=spy, allocator=source) as session:
         models.check(session, NAME)
-    assert [args[2] for args in spy.arguments("rknn_create_mem2")] == [flag, flag]
+        assert source.stats.buffers == (2 if "sram" in options else 0)  # uncached, it loses what the CPU writes
+    assert {args[2] for args in spy.arguments("rknn_create_mem2")} == {flag}
 
 
 def test_runtime_memory_refuses_what_it_cannot_do(spy):

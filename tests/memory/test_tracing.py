@@ -25,6 +25,7 @@ def test_a_leak_is_reported_with_the_line_that_allocated():
     assert memory.leak_report() == ""
 
 
+@pytest.mark.tried_runtime
 def test_the_map_shows_who_holds_what(backend):
     source = memory.default_source(backend)
     arena = memory.Arena(source, 1 << 20)

@@ -14,7 +14,7 @@ from rknnzero.experimental import FencedSession
 from rknnzero.memory._mapping import Mapping
 from support import models
 
-ZERO_COPY, CONVERTED, CPU_LAYERS = "two_images_i8", "cpu_only_fp16", "cpu_only_2d_fp16"
+ZERO_COPY, CONVERTED, CPU_LAYERS = "one_image_i8", "cpu_only_fp16", "cpu_only_2d_fp16"
 
 
 class UsedMemory(memory.DmaHeap):
@@ -38,11 +38,13 @@ class Bench:
         shape = describe(models.path(name)).outputs[0].shape
         on_cpu = ["x", "y"] if name == CPU_LAYERS else []
         self.mock.add_model(models.path(name), function=lambda x: np.resize(x, shape) / 2, on_cpu=on_cpu)
-        session = self.stack.enter_context(kind(models.path(name), backend=self.mock, allocator=self.heap, **options))
+        session = self.stack.enter_context(
+            kind(models.path(name), backend=self.mock, allocator=self.heap, **{"copying": False, **options})
+        )
         uncached = memory.DmaHeap("system-uncached", backend=self.mock)
         plain = {key: value for key, value in options.items() if key == "input_dtypes"}
         self.truth = self.stack.enter_context(
-            rz.Session(models.path(name), backend=self.mock, allocator=uncached, **plain)
+            rz.Session(models.path(name), backend=self.mock, allocator=uncached, copying=False, **plain)
         )
         return session, session.inputs[0], session.outputs[0]
 
@@ -67,9 +69,10 @@ def external_weights_and_scratch(bench):
 
 
 def scratch_that_the_cpu_used_between_runs(bench):
-    if bench.version == "2.3.2":
+    if bench.version == "1.5.2":
+        bench.heap = memory.Arena(bench.heap, 1 << 20)
         session, _, _ = bench.session(ZERO_COPY, external="scratch")
-        session._engine._scratch.view()[:] = 9
+        session._engine._scratch.buffer.view()[:] = 9
         bench.check_runs(session)
 
 
@@ -98,7 +101,7 @@ def a_display_reads_a_converted_output(bench):
 
 
 def devices_arrive_after_the_first_runs(bench):
-    session, source, result = bench.session(CONVERTED)
+    session, source, result = bench.session(CONVERTED, float_outputs=True)
     bench.check_runs(session)
     assert bench.mock.device_read(result.buffer)[: result.nbytes].tobytes() == result.array.tobytes()
     frame, expected = bench.frame()
@@ -181,7 +184,7 @@ def describe_sync(frame, mapping, flags):
         if any(slot.bound_slice and slot.bound_slice._open()[0] is mapping for slot in getattr(engine, f"{side}s", ())):
             role = side
     scratch = getattr(engine, "_scratch", None)
-    role = "scratch" if scratch and scratch._open()[0] is mapping else role
+    role = "scratch" if scratch and scratch.buffer._open()[0] is mapping else role
     role = "matmul" if "Matmul" in type(engine).__name__ else role
     return f"{frame.f_code.co_name}: {'flush' if flags & SYNC_END else 'invalidate'} {role}".strip()
 
@@ -210,10 +213,10 @@ def play(monkeypatch):
 def spare_syncs(version, partial_sync):
     """Those that change no number, and why."""
     spare = {"_map: flush"}  # It only closes the bracket that udmabuf wants opened once.
-    if version == "2.3.2" or not partial_sync:
-        spare.add("_place_scratch: flush scratch")  # Each run flushes it anyway, or it is the runtime's and fresh.
+    if version != "1.5.2" or not partial_sync:
+        spare.add("__init__: flush")  # The scratch is the runtime's, and fresh.
     if version == "1.5.2" and partial_sync:
-        spare.add("_job: flush matmul")  # This runtime flushes a matrix when it is bound.
+        spare |= {"_job: flush matmul", "set_b: flush matmul"}  # This runtime flushes a matrix when it is bound.
     return spare
 
 

@@ -60,7 +60,7 @@ def tour(backend):
             data[:] = 1
 
     def fenced():
-        with rz.experimental.FencedSession(models.path("two_images_i8"), backend=spy) as session:
+        with rz.experimental.FencedSession(models.path("one_image_i8"), backend=spy) as session:
             session.invoke()
 
     def multiply(**options):

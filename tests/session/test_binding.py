@@ -177,7 +177,7 @@ def no_partial_sync(real, *args):
 
 def test_without_partial_syncs_whole_buffers_are_synced_once_each(spy):
     spy.replace["sync_range"] = no_partial_sync
-    with rz.Session(models.path("two_images_i8"), backend=spy) as session:
+    with rz.Session(models.path("one_image_i8"), backend=spy) as session:
         fds = session.inputs[0].buffer.fd, session.outputs[0].buffer.fd
         session.invoke()
         spy.calls.clear()
@@ -187,11 +187,11 @@ def test_without_partial_syncs_whole_buffers_are_synced_once_each(spy):
 
 
 def test_with_partial_syncs_only_what_the_runtime_leaves_is_synced(spy):
-    with rz.Session(models.path("two_images_i8"), backend=spy) as session:
+    with rz.Session(models.path("one_image_i8"), backend=spy) as session:
         spy.calls.clear()
         session.invoke()
         ours = [(flags, offset, size) for _, flags, offset, size in spy.arguments("sync_range")]
-        leaves_it_to_us = not session.versions.runtime.startswith(("1.4", "1.5"))
+        leaves_it_to_us = not session.versions.runtime.startswith(("1.5.2", "1.6.0"))
         assert ours == ([(FLUSH, 0, 576), (INVALIDATE, 0, 4608)] if leaves_it_to_us else [])
 
 

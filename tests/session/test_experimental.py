@@ -11,7 +11,7 @@ from rknnzero.experimental import FencedSession, buffer_from_mb_blk
 from rknnzero_sys import ffi
 from support import driver, models
 
-NAME = "two_images_i8"
+NAME = "one_image_i8"
 
 
 def test_reading_waits_for_the_job_once(spy):

@@ -24,6 +24,7 @@ def arena_for(backend, names, spare=0, **options):
 
 @pytest.mark.parametrize("external", ["scratch", "all"])
 @pytest.mark.parametrize("name", [*PAIR, "cpu_only_softmax_fp16"])
+@pytest.mark.tried_runtime
 def test_the_allocator_supplies_what_external_names(spy, name, external):
     source = memory.default_source(spy)
     with rz.Session(models.path(name), backend=spy, allocator=source, external=external) as session:
@@ -53,6 +54,7 @@ def test_the_runtime_allocates_no_scratch_of_its_own():
     assert created["io"] >= usage.scratch > created["all"]
 
 
+@pytest.mark.tried_runtime
 def test_two_models_share_one_scratch_from_two_threads(spy):
     running, overlaps = threading.Lock(), []
 
@@ -86,6 +88,7 @@ def test_two_models_share_one_scratch_from_two_threads(spy):
 
 @pytest.mark.parametrize("external", ["io", "scratch", "all"])
 @pytest.mark.parametrize("workers", [None, 3])
+@pytest.mark.tried_runtime
 def test_arena_size_is_exact(backend, external, workers):
     def load_all(spare):
         arena = arena_for(backend, PAIR, spare, external=external, workers=workers)
@@ -144,8 +147,8 @@ def test_without_partial_syncs_no_user_of_an_arena_invalidates_it():
     pytest.importorskip("onnxruntime")
     spy = Spy(rz.mock.MockRuntime("rk3588", partial_sync=False))
     arena = memory.Arena(memory.default_source(spy), 1 << 20)
-    (image,), expected = models.reference("two_images_i8")
-    with rz.Pool(models.path("two_images_i8"), backend=spy, allocator=arena, workers=2) as pool:
+    (image,), expected = models.reference("one_image_i8")
+    with rz.Pool(models.path("one_image_i8"), backend=spy, allocator=arena, workers=2) as pool:
         models.assert_close(pool.submit(image).result(), expected, 0.03)
     with rz.Matmul(np.eye(32, dtype=np.int8), rows=1, backend=spy, allocator=arena) as product:
         assert product(np.arange(32)).tolist() == list(range(32))

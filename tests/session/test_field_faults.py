@@ -34,7 +34,7 @@ def test_a_refused_model_names_three_versions_the_library_and_the_remedy(spy, co
     spy.replace["rknn_init"] = lambda *_: code
     with pytest.raises(rz.ModelError) as caught:
         rz.Session(models.path("classifier_i8_v250"), backend=spy)
-    runtime = runtime.split()[0] if spy.name == "rknn" else "2.1.0 or later"  # the mock has no file that tells
+    runtime = runtime.split()[0]
     for part in ("toolkit 2.5.0", f"runtime {runtime}", f"driver {driver_version}", spy.runtime.path, "Update"):
         assert part in str(caught.value)
 

@@ -29,7 +29,9 @@ def scramble(tensor, seed=0):
 
 @pytest.mark.parametrize("name", ["detector_i8", "two_in_two_out_i8", "two_images_i8", "planes_fp16"])
 def test_nc1hwc2_unpacks_as_the_runtime_does(backend, name):
-    with rz.Session(models.path(name), backend=backend) as session:
+    if name == "two_images_i8" and backend.runtime.version == "1.6.0":
+        pytest.skip("runtime 1.6.0 crashes on the bind of a stack of padded pictures, so this model copies there")
+    with rz.Session(models.path(name), backend=backend, copying=False) as session:
         session.invoke()
         assert (session.outputs[0].layout, session.outputs[0].zero_copy) == ("NC1HWC2", True)
         for seed, tensor in enumerate(session.outputs):
@@ -39,7 +41,7 @@ def test_nc1hwc2_unpacks_as_the_runtime_does(backend, name):
             np.testing.assert_array_equal(tensor.numpy(), expected)
 
 
-@pytest.mark.parametrize("name", ["two_in_two_out_i8", "two_images_i8", "stride_i8", "planes_fp16", "cpu_only_i8"])
+@pytest.mark.parametrize("name", ["two_in_two_out_i8", "one_image_i8", "stride_i8", "planes_fp16", "cpu_only_i8"])
 def test_above_equals_a_numpy_threshold(backend, name):
     with rz.Session(models.path(name), backend=backend) as session:
         session.invoke()
@@ -82,6 +84,7 @@ def test_above_equals_a_numpy_threshold(backend, name):
         ),
     ],
 )
+@pytest.mark.tried_runtime
 def test_how_tensors_are_bound(backend, name, inputs, outputs):
     with rz.Session(models.path(name), backend=backend) as session:
         assert [(t.dtype, t.layout, t.row_pitch, t.zero_copy) for t in session.inputs] == inputs
@@ -127,7 +130,7 @@ class TestAgainstScratch:
         monkeypatch.setenv("NPU_JOB_ERRNO", "5")
         with pytest.raises(rz.DeviceError):
             session.invoke()
-        return session._engine._scratch.view().tobytes()
+        return session._engine._scratch.buffer.view().tobytes()
 
     @pytest.mark.parametrize("name", ["gray_fp16", "planes_fp16", "features_fp16", "stride_i8"])
     def test_native_inputs_equal_the_runtimes_conversion(self, name, monkeypatch):
@@ -152,7 +155,7 @@ class TestAgainstScratch:
             with rz.Session(
                 models.path(name), backend="rknn", external="scratch", float_outputs=float_outputs
             ) as session:
-                scratch = session._engine._scratch.view()
+                scratch = session._engine._scratch.buffer.view()
                 scratch[:] = np.random.default_rng(0).integers(0, 100, scratch.size)
                 results.append(session.run(*models.reference(name)[0])[0])
         assert len(np.unique(results[0])) > 50

@@ -73,14 +73,14 @@ def test_a_flag_is_sent_or_the_version_that_it_needs_is_named(spy, options, flag
 def test_without_flushes_only_what_the_cpu_uses_is_synced():
     pytest.importorskip("onnxruntime")
     spy = Spy(rz.mock.MockRuntime(partial_sync=True))
-    (image,), expected = models.reference("two_images_i8")
+    (image,), expected = models.reference("one_image_i8")
 
     def syncs_of(action):
         spy.calls.clear()
         action()
         return [flags for _, flags, _, size in spy.arguments("sync_range") if size]  # size 0 only probes
 
-    with rz.Session(models.path("two_images_i8"), backend=spy, flush_inputs=False, flush_outputs=False) as session:
+    with rz.Session(models.path("one_image_i8"), backend=spy, flush_inputs=False, flush_outputs=False) as session:
         assert syncs_of(session.invoke) == []
         session.inputs[0].write(image)
         assert syncs_of(session.invoke) == [FLUSH]

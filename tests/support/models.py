@@ -14,6 +14,11 @@ def path(name):
     return str(FOLDER / f"{name}.rknn")
 
 
+def case(name):
+    """A model that once showed a fault. Its ONNX graph lies beside it."""
+    return str(FOLDER.with_name("cases") / f"{name}.rknn")
+
+
 def reference(name, prefix=""):
     """A model's stored inputs, and the outputs that the toolkit's simulator gave for them."""
     with np.load(FOLDER / f"{name}.npz") as stored:

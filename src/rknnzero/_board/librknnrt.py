@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import re
 from typing import Any
 
-from rknnzero_sys import ffi, version_floor
+from rknnzero_sys import Library, ffi, version_floor
 
-from .._backend import Runtime
 from .._errors import ModelError
 from .._formats.model_file import DECLARED_START, open_model
 
@@ -18,9 +18,13 @@ _BANNER = re.compile(rb"librknnrt version: (\d+\.\d+[!-~]*)")
 
 
 class RealRuntime:
-    def __init__(self, library: Runtime) -> None:
+    def __init__(self, library: Library) -> None:
         self._library = library
         self.path = library.path
+
+    @functools.cached_property
+    def version(self) -> str:
+        return library_version(self._library)
 
     def has(self, function: str) -> bool:
         return self._library.has(function)
@@ -39,7 +43,7 @@ class RealRuntime:
         return resolved
 
 
-def library_version(runtime: Runtime) -> str:
+def library_version(runtime: Library) -> str:
     """The version when there is no context to ask: "1.5.2", or "2.1.0 or later" if only its functions tell."""
     with contextlib.suppress(OSError), open(runtime.path, "rb") as file:
         if found := _BANNER.search(file.read()):

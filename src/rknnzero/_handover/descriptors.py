@@ -21,7 +21,7 @@ _MOST_IDLE = 256
 class Descriptor:
     """Keeps its memory mapped: the runtime would mistake a new buffer at the same address for this one."""
 
-    __slots__ = ("mapping", "pointer", "root", "size", "users")
+    __slots__ = ("mapping", "pointer", "root", "size", "tensor", "users")
 
     def __init__(self, runtime: Runtime, handle: int, buffer: Buffer, size: int) -> None:
         mapping = mapping_of(buffer)
@@ -36,6 +36,7 @@ class Descriptor:
             raise AllocationError(f"{function} failed for {buffer!r}. Free some memory", call=function)
         self.mapping = mapping
         self.size = size
+        self.tensor: str | None = None
         self.users = 0
         self.root: Callable[[], Lease | None] = lambda: None
 
@@ -48,12 +49,18 @@ class Descriptors:
         self._runtime, self._handle, self._guard = context.runtime, context.handle, context.guard
         self._known: dict[tuple[Mapping, int], Descriptor] = {}
 
-    def acquire(self, buffer: Buffer, size: int) -> Descriptor:
+    def serves_another(self, buffer: Buffer, tensor: str) -> bool:
+        """Whether another tensor is bound at that very place, so that this one cannot be."""
+        descriptor = self._known.get((mapping_of(buffer), buffer.offset))
+        return descriptor is not None and descriptor.users > 0 and descriptor.tensor != tensor
+
+    def acquire(self, buffer: Buffer, size: int, tensor: str | None) -> Descriptor:
         mapping = mapping_of(buffer)
         key = mapping, buffer.offset
         descriptor = self._known.get(key)
-        if descriptor and descriptor.size != size:
-            # The runtime keeps one entry per address and offset, with the first size that it saw.
+        if descriptor and (descriptor.size != size or descriptor.tensor != tensor):
+            # The runtime keeps one entry per address and offset, with the first size and name that it saw. It would
+            # give that name to this tensor, which could then never be bound again.
             if descriptor.users:
                 raise InputError("a tensor of another size is bound at the same place. Give each its own buffer")
             self._destroy(key)
@@ -63,6 +70,7 @@ class Descriptors:
                 for oldest in [key for key, known in self._known.items() if not known.users][: -_MOST_IDLE + 1]:
                     self._destroy(oldest)
             descriptor = self._known[key] = Descriptor(self._runtime, self._handle, buffer, size)
+            descriptor.tensor = tensor
         if descriptor.root() is None:
             descriptor.root = weakref.ref(mapping.root_lease(), functools.partial(_sweep, weakref.ref(self)))
         descriptor.users += 1

@@ -17,7 +17,8 @@ from .._handover.caches import Caches, Range, Step, is_safe_for_tensors
 from .._handover.descriptors import lasting_descriptor
 from .._handover.regions import borrow_region
 from .._runtime.calls import call
-from .._runtime.context import LAST_OBSERVED_VERSION, Context
+from .._runtime.context import Context
+from .._runtime.traits import traits_of
 from ..memory import Allocator
 from ..memory._buffer import Buffer, mapping_of
 from ..memory._runtime_memory import RuntimeMemory
@@ -45,8 +46,7 @@ class MatmulEngine:
     ) -> None:
         allocator = RuntimeMemory(backend=backend) if allocator is None else allocator
         self._backend, self._plan = backend, plan
-        self._caches = Caches(backend.kernel, plan.version)
-        self._is_observed_runtime = plan.version <= LAST_OBSERVED_VERSION
+        self._caches = Caches(backend.kernel, traits_of(backend.runtime.version))
         self._bound: dict[Context, Job] = {}
         self._has_b = False
         # One zeroed struct suits every version, as long as the quantisation types stay 0 before 2.0.0b0.
@@ -59,7 +59,7 @@ class MatmulEngine:
             _check_attrs(plan, rows, attrs)
         self._contexts = list(dict.fromkeys(contexts))
         self._b = self._allocate(allocator, max(attrs.B.size for attrs in self._attrs))
-        self._flush_b = [] if self._runtime_syncs(self._b) else self._caches.steps([Range.of(self._b, self._b.size)])
+        self._flush_b = self._caches.steps([Range.of(self._b, self._b.size)])
         b_memory = {context: lasting_descriptor(context, self._b) for context in self._contexts}
         self.jobs = {
             rows: self._job(allocator, context, shape, attrs, b_memory[context])
@@ -102,7 +102,7 @@ class MatmulEngine:
             step()
         if self._bound.get(job.context) is not job:
             self._bind(job)
-        elif not self._is_observed_runtime:  # later runtimes' manuals want a new bind whenever A has changed
+        elif not self._caches.traits.syncs_matrices:  # later runtimes' manuals want a new bind whenever A has changed
             job.context.call("rknn_matmul_set_io_mem", *job.binds["A"], doing="for A")
         job.context.call("rknn_matmul_run")
         for step in job.after:
@@ -142,7 +142,7 @@ class MatmulEngine:
         for step in self._caches.steps([a_range, c_range]):
             step()
         # Invalidating may drop what the CPU wrote: a C that the runtime rearranged, or the rest of a whole dma-buf.
-        only_npu_wrote = self._plan.native and c_range.mapping.syncs_ranges(self._backend.kernel)
+        only_npu_wrote = self._plan.native and not self._caches.syncs_whole(c_range.mapping)
         flushed = [] if only_npu_wrote else [c_range]
         before = [] if self._runtime_syncs(a) else self._caches.steps([a_range])
         after = [] if self._runtime_syncs(result) else self._caches.steps(flushed, [c_range])
@@ -159,8 +159,7 @@ class MatmulEngine:
         return buffer
 
     def _runtime_syncs(self, buffer: Buffer) -> bool:
-        """Runtime 1.5.2 was seen to flush A at each run and a native B when it is bound, and to invalidate C."""
-        return self._is_observed_runtime and self._caches.runtime_can_sync(mapping_of(buffer))
+        return self._caches.runtime_syncs_matrix(mapping_of(buffer))
 
     def _bind(self, job: Job) -> None:
         self._bound.pop(job.context, None)

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rknnzero_sys import constants as c
-from rknnzero_sys import version_floor
 
 from .._backend import Backend
 from .._base.checks import round_up, whole_number
 from .._board.soc import family
 from .._errors import InputError, UnsupportedError
 from .._runtime.calls import require
+from .._runtime.traits import MatmulRules, matmul_rules
 
 BITS = {"int4": 4, "int8": 8, "int16": 16, "float16": 16, "int32": 32, "float32": 32}
 MOST_ROWS = 1024
@@ -64,13 +64,13 @@ class MatmulPlan(NamedTuple):
     rows: tuple[int, ...]
     native: bool  # the layout of A and C
     packer: str  # who puts B in the native layout: "library", "function" or the runtime at each "bind"
-    version: tuple[int, int, int]  # the least that the runtime can be
+    rules: MatmulRules
 
 
 def plan_matmul(backend: Backend, types: Types, shape: tuple[int, ...], rows: Any, *, native: bool) -> MatmulPlan:
-    version = version_floor(backend.runtime)
+    rules = matmul_rules(backend.runtime)
     k, n = shape
-    most_k = 32768 // BITS[types.a] if version < (1, 6, 0) else 4096 if version < (2, 0, 0) else 10240
+    most_k = rules.most_k or 32768 // BITS[types.a]
     if k > most_k:
         raise UnsupportedError(
             f"{backend.runtime.path} multiplies {types.a} over at most {most_k} rows of B, and this one has {k}. "
@@ -81,12 +81,11 @@ def plan_matmul(backend: Backend, types: Types, shape: tuple[int, ...], rows: An
             f"a B of {types.b} may have at most {most_n} columns, and this one has {n}. "
             "Cut it into blocks of columns, make a Matmul of each, and join their results"
         )
-    small_tiles = family(backend.kernel.soc() or "") in ("rk3566", "rk3562") and version >= (1, 6, 0)
+    small_tiles = family(backend.kernel.soc() or "") in ("rk3566", "rk3562") and rules.small_tiles
     n_multiple = 64 if types.b == "int4" else 16 if small_tiles else 32
-    # The repack function of 2.0.0b0 has another signature under the same name, so it is never called.
     # Accounts disagree on the order of a native int4, and a long B is packed in pieces: the runtime does those.
-    packer = "function" if version >= (2, 1, 0) else "library" if types.a == types.b != "int4" and k <= 4096 else "bind"
-    return MatmulPlan(types, k, n, round_up(k, 32), round_up(n, n_multiple), _sizes(rows), native, packer, version)
+    packer = "function" if rules.packs_b else "library" if types.a == types.b != "int4" and k <= 4096 else "bind"
+    return MatmulPlan(types, k, n, round_up(k, 32), round_up(n, n_multiple), _sizes(rows), native, packer, rules)
 
 
 def choose_types(backend: Backend, given: np.dtype[Any], a_dtype: Any, b_dtype: Any, c_dtype: Any) -> Types:
@@ -144,7 +143,7 @@ def scales_of(plan: MatmulPlan, matrix: str, scale: Any, zero_point: Any = None)
 
 def b_quant_type(plan: MatmulPlan, scales: Scales | None) -> int:
     per_channel, asymmetric = bool(scales and len(scales.scale) > 1), bool(scales and any(scales.zero_point))
-    if plan.version >= (2, 1, 0):
+    if plan.rules.zero_points:
         name = f"RKNN_QUANT_TYPE_PER_{'CHANNEL' if per_channel else 'LAYER'}_{'ASYM' if asymmetric else 'SYM'}"
         return int(getattr(c, name))
     if asymmetric:

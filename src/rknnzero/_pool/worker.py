@@ -9,13 +9,12 @@ import numpy as np
 
 from .._base.arrays import Array
 from .._base.guard import exclusive
-from .._errors import AllocationError, InputError
+from .._errors import InputError
 from .._named import Named
 from .._session.engine import Engine
 from .._session.session import Session
 from .._session.slot import Slot
 from .._session.tensor import Tensor
-from ..memory._buffer import mapping_of, revoke
 from .lending import Ended, LentSession, Loan, View, take_back
 from .results import detached
 
@@ -100,20 +99,7 @@ class Worker:
 
     @exclusive
     def _move(self, slot: Slot) -> None:
-        """Leave the slot's memory to the arrays that still show it, so that no later request changes them."""
-        loaded, old = self.engine.check_open(), slot.own_buffer
-        assert old is not None
-        try:
-            new = loaded.borrow(old.size, from_runtime=mapping_of(old).made_by_runtime)
-        except AllocationError:  # an arena may have been sized for the pool exactly
-            new = loaded.borrow(old.size, "a tensor whose view an earlier call kept", from_runtime=True)
-        new.view()[:] = old.view()
-        self.engine.bind(slot, new)
-        slot.own_buffer = new
-        slot.use_shape(self.engine.shape_index)
-        if slot.is_input:
-            self.engine.note_cpu_write(slot)
-        revoke(old)
+        self.engine.renew(slot)
 
 
 def _is_tensors(result: object) -> bool:

@@ -7,18 +7,19 @@ import functools
 from typing import Any, Callable, NamedTuple
 
 from rknnzero_sys import constants as c
-from rknnzero_sys import ffi, parse_version, version_floor
+from rknnzero_sys import ffi
 
 from .._backend import Backend
 from .._base.exit import check_not_exiting
+from .._base.fds import check_spare_fds
 from .._base.guard import Guard, check_runtime_usable, when_collected
 from .._base.interrupts import uninterrupted
 from .._errors import ModelError
 from .._formats.attr import Attr
 from .calls import call
+from .traits import Traits, traits_of
 
-# Some workarounds rest on what this runtime was seen to do, and not on a manual. Later runtimes do not get them.
-LAST_OBSERVED_VERSION = (1, 5, 2)
+FDS_OF_A_CONTEXT = 16  # twice what a plain model was seen to take
 
 # Nothing promises that making and destroying contexts is thread-safe. No other lock is taken under this one.
 _lifecycle = Guard(survives_fork=True, calls_runtime=True)
@@ -66,12 +67,14 @@ class Context(ContextOwner):
         *,
         destroy: str = "rknn_destroy",
         needs: tuple[object, ...] = (),
+        fds: int = FDS_OF_A_CONTEXT,
     ) -> Context:
-        """`make` fills in a pointer to a handle, or raises."""
+        """`make` fills in a pointer to a handle, or raises. It may open up to `fds` file descriptors."""
         handle = ffi.new("rknn_context *")
         with _lifecycle.lock:
             check_runtime_usable()
             check_not_exiting()
+            check_spare_fds(fds, "a new context of the runtime")
             make(handle)
             return cls(backend, handle[0], destroy, needs)
 
@@ -122,12 +125,9 @@ class Context(ContextOwner):
         answer = self.query(c.RKNN_QUERY_SDK_VERSION, "rknn_sdk_version")
         return Versions(text(answer.api_version), text(answer.drv_version))
 
-    @property
-    def version(self) -> tuple[int, int, int]:
-        try:
-            return parse_version(self.versions.runtime)
-        except ValueError:
-            return version_floor(self.runtime)
+    @functools.cached_property
+    def traits(self) -> Traits:
+        return traits_of(self.versions.runtime)
 
 
 def share_context(owner: ContextOwner) -> Context:

@@ -7,22 +7,26 @@ import os
 from typing import Any, Callable, NamedTuple
 
 from rknnzero_sys import constants as c
-from rknnzero_sys import ffi, version_floor
+from rknnzero_sys import ffi
 
 from .._backend import FLUSH, Backend
 from .._base.checks import whole_number
+from .._base.fds import check_spare_fds
 from .._base.log import log_warning
 from .._board.soc import family, is_known
 from .._errors import Error, InputError, ModelError, UnsupportedError
 from .._formats.description import ModelDescription, describe
 from .._formats.model_file import PathOrBytes
 from .._formats.origin import Origin
+from .._handover.caches import keeps_cpu_writes
 from .._handover.descriptors import lasting_descriptor
 from .._handover.regions import borrow_region, chosen_allocator
 from .._runtime.calls import call
 from .._runtime.choice import choose
-from .._runtime.context import LAST_OBSERVED_VERSION, Context, ContextOwner
+from .._runtime.context import FDS_OF_A_CONTEXT, Context, ContextOwner
+from .._runtime.traits import traits_of
 from ..memory._buffer import Buffer, mapping_of
+from ..memory._heaps import default_source
 from ..memory._runtime_memory import RuntimeMemory
 from .options import Options
 
@@ -78,7 +82,8 @@ def load(
     check: Callable[[Loaded], object] | None = None,
 ) -> Loaded:
     """`check` runs before weights are taken from the allocator."""
-    options.check()
+    options = options.checked()
+    check_spare_fds(FDS_OF_A_CONTEXT, "loading a model")
     if isinstance(model, os.PathLike):
         model = os.fsdecode(model)
     offset = whole_number("offset", options.offset, 0, 2**31 - 1)
@@ -110,16 +115,16 @@ def load(
         try:
             call(backend.runtime, "rknn_init", handle, data, size, flags, extend)
         except Error as error:
-            # Runtime 1.5.2 leaves a context behind, with a driver handle. Destroying it is safe after a refused model,
-            # and can crash after a failed allocation. What other versions leave is undocumented.
-            refused = error.code == c.RKNN_ERR_MODEL_INVALID
-            if refused and handle[0] and version_floor(backend.runtime) == LAST_OBSERVED_VERSION:
+            # A context is left behind, with a driver handle. After a failed allocation, destroying it can crash.
+            if handle[0] and error.code == traits_of(backend.runtime.version).refusal_code:
                 backend.runtime.rknn_destroy(handle[0])
             if error.code not in _DISAGREEMENTS:
                 raise
             raise _refusal(error, description, backend, soc) from None
 
-    context = Context.create(backend, init, needs=(donor,))
+    # The runtime keeps memory of its own for each sample of a batch, and for each shape.
+    fds = FDS_OF_A_CONTEXT + 4 * (description.batch_size - 1 + sum(len(t.shapes) for t in description.inputs[:1]))
+    context = Context.create(backend, init, needs=(donor,), fds=fds)
     platform = soc or next(iter(description.platforms), "")
     try:
         loaded = Loaded(context, description, options, platform, backend.kernel.iommu(), origin)
@@ -186,11 +191,9 @@ def _check_runnable(model: ModelDescription, options: Options, soc: str | None) 
 
 
 def _refusal(error: Error, model: ModelDescription, backend: Backend, soc: str | None) -> ModelError:
-    from .._board.librknnrt import library_version
-
     return ModelError(
         f"rknn_init returned {error.code} for a model that toolkit {model.toolkit_version} compiled for "
-        f"{', '.join(model.platforms)}, on runtime {library_version(backend.runtime)} ({backend.runtime.path}), "
+        f"{', '.join(model.platforms)}, on runtime {backend.runtime.version} ({backend.runtime.path}), "
         f"driver {backend.kernel.driver_version() or 'unknown'} and SoC {soc or 'unknown'}. Update librknnrt to the "
         "toolkit's version and the rknpu driver to 0.9.2 or later, or compile the model again for this SoC with a "
         "toolkit of the runtime's version. The runtime's own reason is on stderr: it may also be a lack of memory",
@@ -201,7 +204,10 @@ def _refusal(error: Error, model: ModelDescription, backend: Backend, soc: str |
 
 def _place_weights(loaded: Loaded) -> None:
     context = loaded.context
-    buffer = loaded.borrow(context.memory_sizes().total_weight_size, "weights")
+    size = context.memory_sizes().total_weight_size
+    buffer = loaded.borrow(size, "weights")
+    if not keeps_cpu_writes(buffer):  # this context's own memory would keep it alive for ever
+        buffer = borrow_region(default_source(context.backend), size, loaded.iommu)
     # Duplicates and borrowers use these weights too, so they last as long as the context, not the session.
     context.call("rknn_set_weight_mem", lasting_descriptor(context, buffer))
     mapping = mapping_of(buffer)

@@ -1,5 +1,6 @@
 """A session's options, checked, and what they mean to the runtime."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Optional, Union
 
@@ -42,6 +43,7 @@ class Options(NamedTuple):
     profile: bool = False
     offset: int = 0
     size: Optional[int] = None
+    copying: Optional[bool] = None
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> "Options":
@@ -49,12 +51,28 @@ class Options(NamedTuple):
             raise InputError(f"there is no session option {unknown[0]!r}. The options are {', '.join(cls._fields)}")
         return cls(**keywords)
 
-    def check(self) -> None:
+    def checked(self) -> "Options":
+        """With what the environment says. `copying` stays None only if the library may choose."""
+        self._check()
+        copying = self.copying
+        if copying is None:
+            setting = os.environ.get("RKNNZERO_COPYING") or "0"
+            one_of("RKNNZERO_COPYING", setting, ("0", "1"))
+            # The flags that switch the runtime's syncs off would spoil its copying calls.
+            copying = True if setting == "1" else None if self.flush_inputs and self.flush_outputs else False
+        return (
+            self._replace(copying=True, flush_inputs=True, flush_outputs=True)
+            if copying
+            else self._replace(copying=copying)
+        )
+
+    def _check(self) -> None:
         one_of("external", self.external, ("io", "scratch", "all"))
         one_of("priority", self.priority, tuple(_PRIORITIES))
         for name, default in self._field_defaults.items():
             if isinstance(default, bool) and name != "sram" and not isinstance(getattr(self, name), (bool, np.bool_)):
                 raise InputError(f"{name} must be True or False, not {getattr(self, name)!r}")
+        one_of("copying", self.copying, (True, False, None))
         one_of("sram", self.sram, (False, True, "shared"))
         if self.weights_from is not None and self.external == "all":
             raise InputError("weights_from leaves no weights to allocate: use external='scratch'")

@@ -18,7 +18,7 @@ from .._formats.description import ModelDescription
 from .._formats.model_file import PathOrBytes
 from .._named import Named
 from .._runtime.choice import BackendChoice
-from .._runtime.context import LAST_OBSERVED_VERSION, Context, Versions, text
+from .._runtime.context import Context, Versions, text
 from .._runtime.cores import Cores
 from .._tensors.feeding import by_position, conform, unlisted
 from ..memory import Allocator
@@ -72,6 +72,8 @@ class Session(ModelOwner):
         profile: Time each layer, which slows runs.
         offset: Where the model starts in its file or bytes.
         size: The model's length there. By default its own header tells.
+        copying: Run through the runtime's copying calls, as RKNNLite does. By default if `RKNNZERO_COPYING` is 1, or
+            if binding this model's tensors is not known to be right on this runtime.
     """
 
     @uninterrupted
@@ -96,6 +98,7 @@ class Session(ModelOwner):
         profile: bool = False,
         offset: int = 0,
         size: int | None = None,
+        copying: bool | None = None,
     ) -> None:
         given = locals()
         options = Options(*(given[name] for name in Options._fields))
@@ -230,7 +233,7 @@ class Session(ModelOwner):
         """Seconds that the last run took, as the runtime measured it."""
         from .profile import run_time
 
-        if self._engine.description.batch_size > 1 and self._after_a_run().version <= LAST_OBSERVED_VERSION:
+        if self._engine.description.batch_size > 1 and self._after_a_run().traits.mistimes_batches:
             raise UnsupportedError("this runtime reports nonsense as the run time of a batch model. Time invoke()")
         return run_time(self._after_a_run())
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .._runtime.context import LAST_OBSERVED_VERSION, Context
+from .._runtime.context import Context
 from .._tensors.plans import Plan
 from .planning import set_shapes
 
@@ -20,17 +20,11 @@ class ShapeSwitch:
         self.current = None
         plans = [shapes[index] for shapes in self._inputs]
         dims = [plan.attr.dims for plan in plans]
-        if index in self._fused and self._context.version <= LAST_OBSERVED_VERSION:
-            # After a zero-copy uint8 bind, runtime 1.5.2 knows that shape only by its dimensions in NCHW order.
-            dims = [(d[0], d[3], d[1], d[2]) if _is_fused(plan) else d for plan, d in zip(plans, dims)]
+        if index in self._fused and self._context.traits.swaps_fused_shapes:
+            dims = [(d[0], d[3], d[1], d[2]) if plan.is_fused else d for plan, d in zip(plans, dims)]
         set_shapes(self._context, [plan.attr for plan in plans], dims)
         self.current = index
 
     def note_input_bound(self, plan: Plan) -> None:
-        if _is_fused(plan) and self.current is not None:
+        if plan.is_fused and self.current is not None:
             self._fused.add(self.current)
-
-
-def _is_fused(plan: Plan) -> bool:
-    """Whether the NPU itself normalises the input's uint8 pixels, as part of the first layer."""
-    return plan.zero_copy and not plan.pass_through

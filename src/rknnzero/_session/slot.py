@@ -49,10 +49,11 @@ class Slot:
         # One size for every shape, so that a switch needs no new descriptor and no new import.
         self.bind_size = max(plan.preferred_size for plan in plans)
         self.own_buffer: Buffer | None = None  # what the session allocated for it
+        self.block: Buffer | None = None  # what `own_buffer` is a part of, if it shares that with other tensors
         self.users_buffer: Buffer | None = None  # what `Tensor.buffer` gives: `own_buffer`, or a foreign one
         self.bound_slice: Buffer | None = None  # our own slice of `users_buffer`, which the user cannot close
         self.staging_buffer: Buffer | None = None  # bound in its place where the runtime cannot use it directly
-        self.staged = False  # whether each run copies through `staging_buffer`
+        self.staged = False  # whether each run copies it: through `staging_buffer`, or by the copying calls
         self.contents = Contents(plans)
         self.recheck: Callable[[], object] | None = None  # raises if the foreign buffer no longer fits the shape
         self.descriptor: Descriptor | None = None
@@ -81,6 +82,11 @@ class Slot:
             if not self.is_input:  # a line that the CPU dirtied could later be written back over the NPU's result
                 self.view.flags.writeable = False
         return self.view
+
+    def take(self, own_buffer: Buffer) -> None:
+        self.own_buffer = own_buffer
+        self.use_shape(0)
+        self.show(own_buffer, own_buffer.slice(0, self.bind_size))
 
     def show(self, buffer: Buffer | None, bound_slice: Buffer | None) -> None:
         if self.users_buffer is not None and self.is_foreign:
@@ -142,9 +148,15 @@ class Slot:
     def _forget_views(self) -> None:
         self.view, self.read, self.shortcuts = None, self._read_first, {}
 
+    def leave_block(self) -> None:
+        if self.block is not None:
+            unpin(self.block, self)
+        self.block = None
+
     def release(self) -> None:
         self.show(None, None)
         for buffer in (self.own_buffer, self.staging_buffer):
             if buffer is not None:
                 revoke(buffer)  # another session may have it bound
+        self.leave_block()
         self.own_buffer = self.staging_buffer = self.descriptor = self.recheck = None

@@ -2,47 +2,78 @@
 
 from __future__ import annotations
 
+import mmap
 from collections.abc import Iterable
 
 from .._handover.caches import Caches, Range, Step
 from ..memory._buffer import Buffer, mapping_of
+from ..memory._mapping import Mapping
 from .slot import Slot
 
 
-def before_run(
-    caches: Caches, inputs: list[Slot], scratch: Buffer | None, *, scratch_is_shared: bool, flush: bool
-) -> list[Step]:
-    """Without `flush`, only inputs that the CPU has written are flushed."""
-    flushed, refreshed = [], []
+def before_run(caches: Caches, inputs: list[Slot], scratch: Buffer | None, *, flush: bool) -> list[Step]:
+    """`scratch` is given if it must be flushed. Without `flush`, only inputs that the CPU has written are."""
+    flushed, refreshed, written = [], [], []
     for slot, where in _ranges(inputs):
-        # A device may have written what the CPU is about to read.
-        if (slot.plan.cpu_may_touch or slot.staged) and (slot.exposed or slot.is_foreign):
+        plan = slot.plan
+        cpu_may_read = plan.cpu_may_touch or slot.staged or (plan.is_fused and not caches.traits.reads_pixels_in_place)
+        if cpu_may_read and (slot.exposed or slot.is_foreign):  # a device may have written it
             refreshed.append(where)
         if slot.zero_copy and flush and not caches.runtime_syncs(where.mapping):
             flushed.append(where)
-    if scratch is not None and (scratch_is_shared or not caches.runtime_syncs(mapping_of(scratch))):
-        # Another model's CPU layers may have left it dirty. The vendor's example for 2.x flushes it too.
+        if not flush and slot.cpu_wrote:
+            written.append(where)
+    if scratch is not None:
         flushed.append(Range.of(scratch, scratch.size))
-    written = [] if flush else [where for slot, where in _ranges(inputs) if slot.cpu_wrote]
-    return caches.steps(flushed + refreshed, refreshed) + caches.steps(written)
+    return caches.steps(flushed + refreshed + written, refreshed)
 
 
-def after_run(caches: Caches, outputs: Iterable[Slot], *, runtime_invalidates: bool) -> list[Step]:
+def after_staging(caches: Caches, inputs: list[Slot]) -> list[Step]:
+    """Flush the copies that the NPU reads in place of the user's buffers."""
+    return caches.steps(
+        where
+        for slot, where in _staging_ranges(inputs)
+        if (slot.plan.zero_copy or slot.plan.native_stage) and not caches.runtime_syncs(where.mapping)
+    )
+
+
+def before_unstaging(caches: Caches, outputs: list[Slot]) -> list[Step]:
+    """Refresh the copies that the NPU wrote in place of the user's buffers."""
+    stale = [
+        where
+        for slot, where in _staging_ranges(outputs)
+        if slot.plan.npu_may_write and not caches.runtime_syncs(where.mapping)
+    ]
+    return caches.steps(stale, stale)
+
+
+def after_run(caches: Caches, outputs: list[Slot], *, runtime_invalidates: bool) -> list[Step]:
     flushed, invalidated = [], []
+    # A tensor that was bound elsewhere has left its own buffer to the user.
+    lent = {mapping_of(slot.block) for slot in outputs if slot.block and (slot.is_foreign or slot.staged)}
     for slot, where in _ranges(outputs):
-        if not slot.zero_copy:  # the CPU wrote it, which matters only to other devices
-            if slot.exposed or slot.is_foreign:
-                flushed.append(where)
-        elif not (runtime_invalidates and caches.runtime_syncs(where.mapping)):
-            invalidated.append(where)
-            # Invalidating may drop what the CPU wrote: as a last layer, or anywhere else in a whole dma-buf.
-            whole = not where.mapping.syncs_ranges(caches.kernel)
-            if slot.plan.cpu_may_touch or (whole and where.mapping.size - where.size >= 4096):
-                flushed.append(where)
+        if not slot.zero_copy and (slot.exposed or slot.is_foreign):  # other devices must see what the CPU wrote
+            flushed.append(where)
+        if slot.staged or not slot.plan.npu_may_write or (runtime_invalidates and caches.runtime_syncs(where.mapping)):
+            continue
+        invalidated.append(where)
+        # Invalidating may drop what the CPU wrote: as a last layer, or anywhere else in a whole dma-buf.
+        if slot.plan.cpu_may_touch or (caches.syncs_whole(where.mapping) and _has_neighbours(slot, where, lent)):
+            flushed.append(where)
     return caches.steps(flushed, invalidated)
 
 
+def _has_neighbours(slot: Slot, where: Range, lent: set[Mapping]) -> bool:
+    """Whether its dma-buf may hold more than outputs that only the NPU writes."""
+    if slot.block and not slot.is_foreign:
+        return where.mapping in lent
+    return where.mapping.packed or where.mapping.size - where.size >= mmap.PAGESIZE
+
+
 def _ranges(slots: Iterable[Slot]) -> list[tuple[Slot, Range]]:
-    return [
-        (slot, Range.of(slot.bound_slice, slot.plan.storage.size)) for slot in slots if slot.bound_slice is not None
-    ]
+    return [(slot, Range.of(slot.bound_slice, slot.plan.storage.size)) for slot in slots if slot.bound_slice]
+
+
+def _staging_ranges(slots: Iterable[Slot]) -> list[tuple[Slot, Range]]:
+    staged = [(slot, slot.staging_buffer) for slot in slots if slot.staged]
+    return [(slot, Range.of(buffer, buffer.size)) for slot, buffer in staged if buffer]

@@ -58,6 +58,7 @@ class Plan(NamedTuple):
     preferred_size: int  # what the vendor's examples would allocate, in case a newer runtime insists
     native_stage: Storage | None = None  # where the library, and not the runtime, converts an input at each run
     takes_pixels: bool = False
+    npu_may_write: bool = False  # of an output
 
     @property
     def name(self) -> str:
@@ -71,6 +72,20 @@ class Plan(NamedTuple):
     def is_integer(self) -> bool:
         """Whether the model's values are plain integers or bools, which keep their type."""
         return self.attr.type not in _FLOATS and self.quantization is None
+
+    @property
+    def is_fused(self) -> bool:
+        """Of an input: whether the NPU itself normalises its uint8 pixels, as part of the first layer."""
+        return self.zero_copy and not self.pass_through
+
+    @property
+    def has_padded_rows(self) -> bool:
+        return self.storage.size > math.prod(self.storage.shape) * self.storage.dtype.itemsize
+
+    @property
+    def may_overrun(self) -> bool:
+        """Whether the NPU may write past the end of `storage`, up to `preferred_size`."""
+        return self.npu_may_write and not self.zero_copy and self.preferred_size > self.storage.size
 
     @property
     def cpu_may_touch(self) -> bool:
@@ -117,9 +132,23 @@ def plan_input(attr: Attr, native: Attr, described: TensorDescription | None, wa
     return Plan(attr, quantization, storage, bind_type, _fmt(attr), False, fused, preferred, takes_pixels=pixels)
 
 
-def plan_output(attr: Attr, native: Attr, described: TensorDescription | None, *, mode: str, batch: int) -> Plan:
-    """`mode` is "native", "repacked" (the model's type, by the runtime's CPU code) or "float32"."""
+def plan_output(
+    attr: Attr,
+    native: Attr,
+    described: TensorDescription | None,
+    *,
+    mode: str,
+    batch: int,
+    packed_rows: bool,
+    repacks_on_cpu: bool,
+) -> Plan:
+    """`mode` is "native", "repacked" (the model's type, in its own layout) or "float32".
+
+    The flags are traits of the runtime: it takes native rows as it reports them, and only its CPU repacks.
+    """
     _check_supported(attr)
+    if attr.type == c.RKNN_TENSOR_BFLOAT16 and described is not None and described.dtype == "bool":
+        raise _unknown_type(attr)
     quantization = quantization_of(attr, described=bool(described and described.scale))
     is_real = attr.type in _FLOATS or quantization is not None
     # In any type but float32, the runtime rounds the step between a batch's samples up to 64 bytes, and garbles them.
@@ -132,20 +161,30 @@ def plan_output(attr: Attr, native: Attr, described: TensorDescription | None, *
             f"the runtime garbles the integer output {attr.name!r} of a batch model. Compile it without one"
         )
     if mode == NATIVE and batch == 1 and _same_bytes(attr, native):
-        preferred = max(storage.size, native.size_with_stride)
         if native.fmt in (attr.fmt, c.RKNN_TENSOR_UNDEFINED) and native.dims == attr.dims:
             if native.fmt != c.RKNN_TENSOR_NHWC:  # a native NHWC output may have padded channels
-                return Plan(attr, quantization, storage, native.type, native.fmt, False, True, preferred)
-        # The runtime reports packed rows, yet takes a bound output's as padded to 4. No board has shown which the
-        # NPU writes, so only widths at which both agree are bound natively.
-        elif _is_blocked(native, attr) and attr.fmt == c.RKNN_TENSOR_NCHW and attr.dims[3] % 4 == 0:
-            storage = _storage(DTYPES[attr.type], "NC1HWC2", native.dims, quantization)
-            return Plan(attr, quantization, storage, native.type, native.fmt, False, True, max(preferred, storage.size))
-    return Plan(attr, quantization, storage, attr.type, _fmt(attr), False, False, storage.size)
+                return _native_output(attr, native, storage)
+        # Runtime 1.5.2 reports packed rows, yet takes a bound output's as padded to 4. No board has shown which the
+        # NPU writes, so there only widths at which both agree are bound natively. A plane that is no multiple of 4 is
+        # reported as one long row, which no runtime that was tried reads consistently.
+        elif _is_blocked(native, attr) and attr.fmt == c.RKNN_TENSOR_NCHW:
+            unpadded = attr.dims[2] * attr.dims[3] if packed_rows else attr.dims[3]
+            if unpadded % 4 == 0:
+                return _native_output(attr, native, _storage(DTYPES[attr.type], "NC1HWC2", native.dims, quantization))
+    by_npu = not repacks_on_cpu
+    size = max(storage.size, attr.size_with_stride) if by_npu else storage.size
+    return Plan(attr, quantization, storage, attr.type, _fmt(attr), False, False, size, npu_may_write=by_npu)
+
+
+def _native_output(attr: Attr, native: Attr, storage: Storage) -> Plan:
+    size = max(storage.size, native.size_with_stride)
+    return Plan(attr, storage.quantization, storage, native.type, native.fmt, False, True, size, npu_may_write=True)
 
 
 def _pass_through(attr: Attr, native: Attr, quantization: Quantization | None) -> Plan:
     layout = _layout(native)
+    if layout == "UNDEFINED" and native.dims == attr.dims + (1,) * (len(native.dims) - len(attr.dims)):
+        native = native._replace(dims=attr.dims)  # it may add dimensions of 1
     if layout == "NC1HWC2":
         # Where a plane is no multiple of 4 pixels, the runtime pads it and does not say so.
         known = _is_blocked(native, attr) and native.dims[2] * native.dims[3] % 4 == 0
@@ -234,10 +273,14 @@ def _type_of(wanted: Any, name: str) -> int:
 
 def _check_supported(attr: Attr) -> None:
     if attr.type not in DTYPES and attr.type != c.RKNN_TENSOR_BFLOAT16:
-        raise UnsupportedError(
-            f"the runtime gives tensor {attr.name!r} type {attr.type}, which is int4 or one that it does not know "
-            "(1.5.2 does so for int16, and for bool outputs). Update librknnrt, or compile the model with "
-            "int8 or float16 inputs and outputs"
-        )
+        raise _unknown_type(attr)
     if 0 in attr.dims:
         raise ModelError(f"tensor {attr.name!r} has the empty shape {attr.dims}")
+
+
+def _unknown_type(attr: Attr) -> UnsupportedError:
+    return UnsupportedError(
+        f"the runtime gives tensor {attr.name!r} type {attr.type}, which is int4 or one that it does not know "
+        "(1.5.2 does so for int16, and it and 1.6.0 for bool outputs). Update librknnrt, or compile the model with "
+        "int8 or float16 inputs and outputs"
+    )

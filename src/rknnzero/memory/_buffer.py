@@ -15,7 +15,7 @@ from typing import Any, Callable
 
 import numpy as np
 
-from .._backend import SYNC_END, SYNC_READ, SYNC_START, SYNC_WRITE, DeviceMemory, Kernel
+from .._backend import FLUSH, SYNC_END, SYNC_READ, SYNC_START, SYNC_WRITE, DeviceMemory, Kernel
 from .._base.arrays import Array, DTypeLike
 from .._base.checks import whole_number
 from .._base.guard import when_collected
@@ -186,6 +186,8 @@ class Buffer(DeviceMemory):
         if not write:
             data.flags.writeable = False
         direction = (SYNC_READ if read else 0) | (SYNC_WRITE if write else 0)
+        if mapping.packed:  # the invalidation may cover the other tensors too, and must drop nothing of theirs
+            mapping.sync(kernel, FLUSH, self._offset, self._size)
         mapping.sync(kernel, SYNC_START | direction, self._offset, self._size)
         try:
             yield data
@@ -245,6 +247,13 @@ class _Exported:
     def __init__(self, lease: Lease, address: int, size: int, writable: bool) -> None:
         self.lease = lease
         self.__array_interface__ = {"version": 3, "shape": (size,), "typestr": "|u1", "data": (address, not writable)}
+
+
+def may_view_a_buffer(array: Array) -> bool:
+    """False for arrays over NumPy's own memory, however many views lie between."""
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array.base is not None
 
 
 def buffer_over(mapping: Mapping, kernel: Kernel | None) -> Buffer:

@@ -13,6 +13,7 @@ import functools
 import mmap
 import os
 import stat
+import sys
 import weakref
 from typing import Any, Callable
 
@@ -23,8 +24,8 @@ from .._errors import AllocationError, DeviceError, InputError, UnsupportedError
 
 CACHE_LINE = 64
 FOUR_GIB = 2**32
-# Exporters of dma-bufs that lack partial syncs. The kernel answers our probe without asking the exporter.
-_NO_PARTIAL_SYNC = ("udmabuf", "videobuf2")
+# The heaps are the exporters that are known to have partial syncs. For others the kernel may do nothing and return 0.
+_PARTIAL_SYNC_EXPORTERS = (b"system", b"cma", b"linux,cma", b"reserved", b"rk-dma-heap")
 _FDINFO = "/proc/self/fdinfo"
 _MAP_FIXED = 0x10
 _MAP_FAILED = ctypes.c_void_p(-1).value
@@ -55,12 +56,17 @@ class Mapping:
         self.below_4gib = False
         self.physical_address: int | None = None
         self.ignore_iommu = False
-        self.made_by_runtime = False  # then the runtime syncs it through its driver
+        self.runtime_struct: Any = None  # the `rknn_tensor_mem`, if the runtime allocated it
+        self.packed = False  # whether a session has laid several tensors in it
         self.whole_syncs_only = False  # its exporter lacks partial syncs, which the kernel may not report
         self.own_sync: RangeSync | None = None  # in place of the dma-buf requests
         self.attachments: dict[object, Any] = {}
         self._root: Callable[[], Lease | None] = lambda: None
         self._has_partial_sync: dict[int, bool] = {}
+
+    @property
+    def made_by_runtime(self) -> bool:
+        return self.runtime_struct is not None
 
     def locate(self, physical_address: int) -> None:
         """Record that the memory is one physical range, and where it starts."""
@@ -87,7 +93,7 @@ class Mapping:
         if id(kernel) not in self._has_partial_sync:
             try:
                 kernel.sync_range(self.fd, SYNC_READ, 0, 0)
-                self._has_partial_sync[id(kernel)] = not _exporter(self.fd).startswith(_NO_PARTIAL_SYNC)
+                self._has_partial_sync[id(kernel)] = _exporter_syncs_ranges(self.fd)
             except OSError as error:
                 if error.errno != errno.ENOTTY:
                     raise _sync_failed(self.fd, error) from error
@@ -215,12 +221,14 @@ def _libc() -> Any:
     return libc
 
 
-def _exporter(fd: int) -> str:
+def _exporter_syncs_ranges(fd: int) -> bool:
+    """Every real dma-buf names its exporter. What stands in for one does not, and its kernel's answer is true."""
     try:
         with open(f"{_FDINFO}/{fd}", "rb") as info:
-            return info.read().partition(b"exp_name:")[2].strip().decode(errors="replace")
+            _, named, exporter = info.read().partition(b"exp_name:")
     except OSError:
-        return ""
+        return sys.platform != "linux"
+    return not named or exporter.lstrip().startswith(_PARTIAL_SYNC_EXPORTERS)
 
 
 def _check_is_dma_buf(kernel: Kernel, fd: int) -> None:

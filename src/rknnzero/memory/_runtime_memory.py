@@ -10,6 +10,7 @@ from rknnzero_sys import ffi
 
 from .._backend import SYNC_END, Backend, Runtime
 from .._base.checks import one_of
+from .._base.fds import check_spare_fds
 from .._base.guard import when_collected
 from .._base.interrupts import uninterrupted
 from .._errors import AllocationError, InputError
@@ -74,6 +75,7 @@ class RuntimeMemory(Source):
         assert context is not None
         if size >= 2**32:
             raise AllocationError(f"the runtime allocates less than 4 GiB at a time, not {size} bytes")
+        check_spare_fds(4, "a buffer of the runtime's")
         function, args = ("rknn_create_mem2", (size, self._flags)) if self._flags else ("rknn_create_mem", (size,))
         try:
             with context.guard.lock:
@@ -88,7 +90,7 @@ class RuntimeMemory(Source):
         mapping = Mapping(int(ffi.cast("uintptr_t", memory.virt_addr)), size, memory.fd)
         free = _free_between_runs if self._avoids_runs else _free
         when_collected(mapping, context.guard.defer, functools.partial(free, context, memory))
-        mapping.made_by_runtime = True
+        mapping.runtime_struct = memory
         mapping.cached = not self._flags & c.RKNN_FLAG_MEMORY_NON_CACHEABLE
         if context.runtime.has("rknn_mem_sync"):
             mapping.own_sync = functools.partial(_sync, context, memory)

@@ -31,14 +31,11 @@ def rknn_init(state: State, result: Any, model: Any, size: int, flags: int, opti
     owner = state.context(required(options).ctx) if flags & c.RKNN_FLAG_SHARE_WEIGHT_MEM else None
     try:
         context = Context(_load(state, model, size, options), flags)
-    except Refused:
-        if state.is_old:
+    except Refused as refusal:
+        if state.quirks.refusal_leaves_a_context:
             result[0] = new_handle()
-        if state.version == "1.4.0":
-            raise Refused(c.RKNN_ERR_FAIL) from None
-        if state.is_old:
             state.stillborn.add(result[0])
-        raise
+        raise Refused(state.quirks.refusal_code or refusal.code) from None
     if owner and (owner.model.description.dynamic or context.model.description.dynamic):
         raise bad_argument("A dynamic model cannot share weights. Load it without RKNN_FLAG_SHARE_WEIGHT_MEM.")
     if owner and owner.flags & SCRATCH_OUTSIDE == c.RKNN_FLAG_INTERNAL_ALLOC_OUTSIDE:
@@ -64,7 +61,7 @@ def _load(state: State, model: Any, size: int, options: Any) -> Model:
         offset, length = (options.real_model_offset, options.real_model_size) if options else (0, 0)
         loaded = Model(path, offset, length or None, state.soc, state.evaluators, state.facts)
     too_new = _FIRST_FORMAT_TOO_NEW_FOR_1_4 <= loaded.description.format < DECLARED_FORMAT
-    if too_new and state.version == "1.4.0" and state.checks_model_format:
+    if too_new and state.quirks.refuses_format_6 and state.checks_model_format:
         raise Refused(c.RKNN_ERR_FAIL)
     for doubt in loaded.doubts:
         if (loaded.fingerprint, doubt) not in state.warned:
@@ -152,7 +149,7 @@ def rknn_set_input_shapes(state: State, handle: int, count: int, attrs: Any) -> 
             raise Refused(c.RKNN_ERR_PARAM_INVALID)
         wanted.append(tuple(attr.dims[0 : attr.n_dims]))
     for position, signature in enumerate(context.model.signatures):
-        if wanted == _known_as(signature, fused=state.is_old and position in context.fused_shapes):
+        if wanted == _known_as(signature, fused=state.quirks.swaps_fused_shapes and position in context.fused_shapes):
             context.signature, context.has_shape = signature, True
             context.clear_ports()
             return

@@ -49,7 +49,7 @@ def _read_input(state: State, context: Context, entry: Any) -> Fed:
     if tensor.batch_size > 1 and (len(tensor.shape) != 4 or tensor.shape[1] not in rules.IMAGE_CHANNELS):
         raise bad_argument(f"The runtime copies only pictures into a batch model. Bind {tensor.label} instead.")
     mode = input_mode(tensor, entry.type, entry.fmt, entry.pass_through)
-    mode.check_convertible(old_runtime=state.is_old)
+    mode.check_convertible(state.quirks)
     size = mode.layout.nbytes
     if not mode.native and entry.size < size // tensor.batch_size:
         raise Refused(c.RKNN_ERR_PARAM_INVALID)
@@ -69,12 +69,12 @@ def rknn_outputs_get(state: State, handle: int, count: int, outputs: Any, option
     # Entry k is output k, whatever its `index` says.
     for entry, tensor, port in zip(required(outputs)[0:count], context.signature.outputs, context.outputs):
         stored = _stored_output(tensor, port)
-        if state.is_old:
+        if state.quirks.garbles_copied_batches:
             check_batch_output(tensor, tensor.dtype)
         layout = rules.graph_order(tensor, np.dtype(np.float32) if entry.want_float else tensor.dtype)
         mode = Mode(tensor, layout, native=False, zero_copy=False)
         if tensor.dtype == np.bool_:
-            mode.check_convertible(old_runtime=state.is_old)
+            mode.check_convertible(state.quirks)
         if not entry.is_prealloc:
             buffer = ffi.new("char[]", layout.nbytes)
             state.output_buffers[address_of(buffer)] = buffer

@@ -160,8 +160,7 @@ def rknn_matmul_set_io_mem(state: State, handle: int, mem: Any, attr: Any) -> No
     matrix = context.matrix(required(attr).name)
     span = state.memory.attach(handle, mem)
     extent = matrix.size, f"matrix {matrix.name}"
-    # 1.5.2 was seen to use A in place. The manuals of later versions want a new bind after each change.
-    repacked = matrix.layout != NATIVE and matrix.name in ("B" if state.is_old else "AB")
+    repacked = matrix.layout != NATIVE and matrix.name in ("B" if state.quirks.uses_a_in_place else "AB")
     if not repacked:
         span.runtime_flush(*extent)
     context.bound[matrix.name] = _Bound(span, span.cpu_view(*extent).copy() if repacked else None)

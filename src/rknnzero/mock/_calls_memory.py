@@ -8,8 +8,10 @@ from rknnzero_sys import ffi
 from . import _layout_rules as rules
 from ._calls_context import check_model_is_kept
 from ._context import Binding, Port
+from ._layout import NC1HWC2
 from ._misuse import Refused, bad_argument, bad_state
 from ._modes import Mode, check_batch_output, input_mode, output_mode
+from ._quirks import Quirks
 from ._span import NO_PHYSICAL_ADDRESS, Span, address_of
 from ._state import State, c_function, required
 from ._tensor import Tensor
@@ -84,17 +86,18 @@ def rknn_set_io_mem(state: State, handle: int, mem: Any, attr: Any) -> None:
             continue
         try:
             span = state.memory.attach(handle, mem)
-            mode = _mode(tensor, attr, span)
+            mode = _mode(tensor, attr, span, state.quirks)
         except Refused:
             port.binding, port.refused = None, True
             raise
-        mode.check_convertible(old_runtime=state.is_old)
+        mode.check_convertible(state.quirks)
         shape = context.model.signatures.index(context.signature)
         if span.identity and not span.made_by_runtime and span.shapes.setdefault(address_of(mem), shape) != shape:
             raise bad_state(
                 f"The memory for {tensor.label} was bound under another shape, so the runtime would never release its "
                 "import, and would take a later buffer at that address for it. Make a new descriptor for each shape."
             )
+        _check_known_faults(state.quirks, mode, span, dynamic=context.model.description.dynamic)
         _bind(port, mode, span)
         if mode.zero_copy and not mode.native:
             context.fused_shapes.add(shape)
@@ -102,15 +105,36 @@ def rknn_set_io_mem(state: State, handle: int, mem: Any, attr: Any) -> None:
     raise Refused(c.RKNN_ERR_FAIL)
 
 
-def _mode(tensor: Tensor, attr: Any, span: Span) -> Mode:
+def _mode(tensor: Tensor, attr: Any, span: Span, quirks: Quirks) -> Mode:
     if not tensor.is_input:
-        mode = output_mode(tensor, attr.type, attr.fmt)
+        mode = output_mode(tensor, attr.type, attr.fmt, quirks)
         check_batch_output(tensor, mode.layout.dtype)
         return mode
     mode = input_mode(tensor, attr.type, attr.fmt, attr.pass_through, rules.w_stride(tensor), attr.h_stride)
     if not mode.native and span.place.size < mode.layout.nbytes // tensor.batch_size:
         raise Refused(c.RKNN_ERR_FAIL)
     return mode
+
+
+def _check_known_faults(quirks: Quirks, mode: Mode, span: Span, *, dynamic: bool) -> None:
+    tensor = mode.tensor
+    if mode.zero_copy:
+        span.first_tensor = span.first_tensor or tensor.name
+        if span.first_tensor != tensor.name:
+            raise bad_state(
+                f"The memory for {tensor.label} was bound to {span.first_tensor!r}, and the runtime would give it that "
+                "name. Destroy the descriptor before its memory changes roles."
+            )
+    is_padded_stack = (
+        rules.is_image(tensor) and tensor.sample_shape[0] > 1 and rules.w_stride(tensor) != tensor.shape[3]
+    )
+    if quirks.crashes_on_padded_stacks and mode.zero_copy and is_padded_stack:
+        raise bad_argument(f"This runtime crashes on padded rows in the stack of pictures {tensor.label}. Copy it in.")
+    if quirks.fails_bound_int16 and not tensor.is_input and tensor.dtype.name == "int16":
+        raise bad_argument(f"This runtime fails each run while the int16 {tensor.label} is bound. Copy it out.")
+    oversized = mode.layout.fmt == NC1HWC2 and not tensor.is_input and span.place.size > mode.layout.nbytes
+    if quirks.wants_exact_dynamic_outputs and dynamic and oversized:
+        raise bad_argument(f"This runtime fails each run unless {tensor.label} has exactly {mode.layout.nbytes} bytes.")
 
 
 def _bind(port: Port, mode: Mode, span: Span) -> None:

@@ -77,15 +77,17 @@ def _tensor_attr(state: State, context: Context, query: int, attr: Any) -> None:
         _attrs.fill_recorded(attr, answers[_RECORDED_AS[query]][attr.index])
         return
     if view == "normal":
-        _attrs.fill_normal(attr, tensor, pads_all=state.is_old or query == c.RKNN_QUERY_CURRENT_INPUT_ATTR)
+        _attrs.fill_normal(
+            attr, tensor, pads_all=state.quirks.pads_all_inputs or query == c.RKNN_QUERY_CURRENT_INPUT_ATTR
+        )
     elif view == "native":
         _attrs.fill_native(attr, tensor, binding.mode.layout if binding else None)
     elif dynamic:
         raise Refused(c.RKNN_ERR_PARAM_INVALID)
     else:
         _attrs.fill_native_nhwc_output(attr, tensor)
-    if state.is_old and tensor.unknown_to_old_runtimes and view == "normal":
-        attr.type = c.RKNN_TENSOR_INT4  # Old runtimes say "unknown" with the code that later became int4's.
+    if tensor.is_one_of(state.quirks.unknown_types) and view == "normal":
+        attr.type = state.quirks.unknown_type_code
 
 
 def _mem_size(state: State, context: Context, info: Any, size: int) -> None:
@@ -117,7 +119,7 @@ def _perf_run(state: State, context: Context, answer: Any) -> None:
 
 def _perf_detail(state: State, context: Context, answer: Any) -> None:
     profiled = context.flags & c.RKNN_FLAG_COLLECT_PERF_MASK and context.runs
-    text = _profile.table(context, old_form=state.is_old) if profiled else ""
+    text = _profile.table(context, old_form=state.quirks.old_profile) if profiled else ""
     context.perf_text = ffi.new("char[]", text.encode())
     answer.perf_data, answer.data_len = context.perf_text, len(text)
 

@@ -127,10 +127,10 @@ def _mark_scratch(context: Context) -> int:
             span.runtime_flush(size, INTERNAL)
         ram = span.checked(size, INTERNAL)
         has_cpu_layer = any(tensor.on_cpu for tensor, _ in context.ports())
-        if has_cpu_layer and ram.cached and not span.runtime_can_sync:
+        if has_cpu_layer and ram.cached and not span.runtime_syncs:
             raise bad_state(
-                "The runtime cannot sync this internal memory between a CPU layer and the NPU. "
-                "Use uncached memory, rknn_create_mem, or a dma-buf on a kernel with partial syncs."
+                "The runtime may not sync this internal memory between a CPU layer and the NPU. "
+                "Use uncached memory, or the struct that rknn_create_mem returned."
             )
         if ram.is_dirty(span.start, size):
             raise bad_state(

@@ -23,6 +23,10 @@ class MockLibrary:
     def path(self) -> str:
         return f"the mock of librknnrt {self._state.version}"
 
+    @property
+    def version(self) -> str:
+        return self._state.version
+
     def has(self, function: str) -> bool:
         if function == "rknn_matmul_create_dyn_shape":  # The next version renamed it.
             return self._state.version == SINCE[function]

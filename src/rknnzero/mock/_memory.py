@@ -118,6 +118,7 @@ class Memory:
         else:
             span = self._import(place, self.spans.get(key))
         span = self.spans.setdefault(key, span)
+        span.runtime_syncs |= address_of(mem) in self._allocations  # The very struct that it returned.
         span.descriptors.add(address_of(mem))
         return span
 
@@ -159,5 +160,5 @@ class Memory:
         span.made_by_runtime = self._own(place.address) is not None
         reachable = self._kernel.syncs_parts_of(block) and span.sync_fd != 0 and block.heap != "udmabuf"
         span.runtime_can_sync = span.made_by_runtime or reachable
-        span.runtime_syncs = span.made_by_runtime or (reachable and self._syncs_foreign())
+        span.runtime_syncs = span.runtime_can_sync and self._syncs_foreign()
         return span

@@ -15,6 +15,7 @@ from .._formats.attr import LAYOUTS
 from . import _layout_rules as rules
 from ._layout import NC1HWC2, NCHW, NHWC, OPAQUE, Layout
 from ._misuse import Refused, bad_argument
+from ._quirks import Quirks
 from ._tensor import BFLOAT16, TYPES, Tensor
 
 
@@ -60,8 +61,8 @@ class Mode(NamedTuple):
         else:
             self.layout.write(memory, self.tensor.dequantize(stored))
 
-    def check_convertible(self, *, old_runtime: bool) -> None:
-        if old_runtime and self.tensor.unknown_to_old_runtimes and not self.native:
+    def check_convertible(self, quirks: Quirks) -> None:
+        if self.tensor.is_one_of(quirks.unknown_types) and not self.native:
             tensor = self.tensor
             raise bad_argument(f"This runtime cannot convert the {tensor.dtype} {tensor.label}. Use a newer one.")
 
@@ -103,7 +104,7 @@ def input_mode(tensor: Tensor, type_code: int, fmt: int, pass_through: int, row:
     return Mode(tensor, rules.interleaved(tensor, dtype, row, rows), native=False, zero_copy=zero_copy)
 
 
-def output_mode(tensor: Tensor, type_code: int, fmt: int) -> Mode:
+def output_mode(tensor: Tensor, type_code: int, fmt: int, quirks: Quirks) -> Mode:
     allowed = [tensor.dtype.name, "float32"]
     if tensor.dtype == np.int8:
         allowed += ["uint8"] if fmt == NHWC else ["uint8", "float16"]
@@ -114,7 +115,8 @@ def output_mode(tensor: Tensor, type_code: int, fmt: int) -> Mode:
         if fmt == NC1HWC2:
             raise _unexplained(tensor)
     elif dtype == native.dtype and (fmt == native.fmt or len(tensor.shape) != 4):
-        return Mode(tensor, rules.bound_native_output(tensor), native=True, zero_copy=True)
+        packed = quirks.packs_native_rows and native.fmt == NC1HWC2 and native.plane == native.row * tensor.shape[2]
+        return Mode(tensor, native if packed else rules.bound_native_output(tensor), native=True, zero_copy=True)
     if len(tensor.shape) == 4 and fmt not in (NCHW, NHWC, NC1HWC2):
         raise bad_argument(f"The {tensor.label} is 4-D. Bind it as NCHW, NHWC or NC1HWC2.")
     if len(tensor.shape) == 4 and fmt == NHWC and tensor.on_cpu:

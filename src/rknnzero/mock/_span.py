@@ -45,6 +45,7 @@ class Span:
         self.runtime_syncs = False  # Whether the runtime's own syncs around a run reach it.
         self.descriptors: set[int] = set()
         self.shapes: dict[int, int] = {}  # By descriptor, the model's shape under which it was bound.
+        self.first_tensor = ""  # The name of the first that was bound here without a copy.
         self._fate = ""
 
     def release(self, fate: str = "has been destroyed. Bind other memory first.") -> None:

@@ -17,10 +17,11 @@ from ._kernel import MockKernel
 from ._memory import Memory
 from ._misuse import Refused, bad_state
 from ._numbers import Evaluator
+from ._quirks import QUIRKS, Quirks
 from ._replay import Replay
 from ._socs import Soc
 
-VERSIONS = ("1.4.0", "1.5.2", "1.6.0", "2.0.0b0", "2.1.0", "2.3.2")
+VERSIONS = tuple(QUIRKS)
 
 
 class State:
@@ -30,7 +31,7 @@ class State:
         self.kernel = kernel
         self.has_fences = True
         self.checks_model_format = True
-        self.memory = Memory(kernel, lambda: self.is_old)
+        self.memory = Memory(kernel, lambda: self.quirks.syncs_what_it_is_given)
         self.cores = Cores()
         self.fences: dict[int, int] = {}  # Inodes by fd.
         self.stillborn: set[int] = set()  # The contexts that a failed rknn_init left behind.
@@ -57,9 +58,8 @@ class State:
         return context
 
     @property
-    def is_old(self) -> bool:
-        """Whether it has the quirks that were seen on 1.5.2 and are not known of later versions."""
-        return parse_version(self.version) <= (1, 5, 2)
+    def quirks(self) -> Quirks:
+        return QUIRKS[self.version]
 
     def knows(self, name: str) -> bool:
         return parse_version(SINCE[name]) <= parse_version(self.version)

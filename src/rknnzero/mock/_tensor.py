@@ -91,9 +91,9 @@ class Tensor(NamedTuple):
         """False for ids, masks and other plain integers, which are neither normalised nor quantised."""
         return self.description.scale is not None or self.dtype.kind == "f" or self.dtype == BFLOAT16
 
-    @property
-    def unknown_to_old_runtimes(self) -> bool:
-        return self.dtype == np.int16 or (self.dtype == np.bool_ and not self.is_input)
+    def is_one_of(self, unknown_types: tuple[str, ...]) -> bool:
+        """Every runtime knows bool inputs."""
+        return self.dtype.name in unknown_types and not (self.dtype == np.bool_ and self.is_input)
 
     def normalize(self, raw: Array) -> Array:
         """Apply mean and std. `rgb2bgr` is not applied: it concerns only the toolkit's calibration pictures."""
