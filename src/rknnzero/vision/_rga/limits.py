@@ -90,6 +90,8 @@ def _check_image(name: str, image: Image) -> None:
     kind = FORMATS[image.format]
     if image.stride * kind.pixel_bytes > _MOST_ROW_BYTES or image.rows > _MOST_ROWS:
         raise Refusal(f"RGA takes up to {_MOST_ROWS} rows of {_MOST_ROW_BYTES} bytes, and the {name} is larger")
+    if 1 in (image.x, image.y):  # librga refuses it as beyond the hardware
+        raise Refusal(f"RGA cannot start one pixel from the edge of the {name}")
     needs_pairs = kind.is_yuv or image.format == "gray"  # to RGA, grey is YUV with no chroma
     if needs_pairs and (image.x | image.y | image.width | image.height | image.rows) % 2:
         raise Refusal(f"RGA needs an even width, height, position and number of rows in the {image.format} {name}")
