@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .. import UnsupportedError
+from ..memory import Buffer
 from ._layout import Color, Layout, Plane, checked_layout
 
 DRM_FORMATS = {  # DRM names the channels of RGB from the last byte to the first
@@ -26,7 +27,7 @@ DRM_FORMATS = {  # DRM names the channels of RGB from the last byte to the first
 
 
 class InDmaBuf(NamedTuple):
-    fd: int
+    fd: int | Buffer
     offset: int
     layout: Layout
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -11,12 +12,17 @@ from typing import Any
 import numpy as np
 
 from .. import DeviceError, Error, InputError
-from ._av import pyav
+from ..memory import Buffer
+from ._av import describe, pyav
+from ._borrowed import InDmaBuf
 from ._decoder import Decoder
-from ._frame import Frame
+from ._frame import Frame, borrow
+from ._layout import Layout
 from ._source import Feed, Frames
 from ._timing import Backlog, Pace
 from ._urls import scheme_of, without_secrets
+
+_MOST_BUFFERS = 64
 
 
 class Connection:
@@ -43,12 +49,13 @@ class Connection:
         comes_in_bursts = not self.is_endless or self._container.format.name == "hls"
         pace = Pace(self.fps) if feed.live and comes_in_bursts else None
         backlog = Backlog() if feed.live and not comes_in_bursts else None
+        lender = _Lender()
         try:
             for picture in self._pictures(feed, backlog):
                 picture.time_base = self._stream.time_base
                 if pace:
                     feed.pause(pace.wait_for(picture.time))
-                yield functools.partial(_upright, picture, self.decoder.rotation)
+                yield functools.partial(lender.frame, picture, self.decoder.rotation)
         finally:
             self._close()
 
@@ -127,9 +134,27 @@ class Connection:
         return (DeviceError if self._scheme else InputError)(f"{self._name} {problem}")
 
 
-def _upright(picture: Any, degrees: int) -> Frame:
-    frame, turns = Frame.from_av(picture), round(degrees / 90) % 4
-    if not turns:
-        return frame
-    with frame:
-        return Frame.from_array(np.ascontiguousarray(np.rot90(frame.to_array(), turns)), timestamp=frame.timestamp)
+class _Lender:
+    """Makes frames of one decoder's pictures. It imports each dma-buf once, and lets them all go with itself."""
+
+    def __init__(self) -> None:
+        self._buffers: dict[int, Buffer] = {}  # by inode
+        self._layout: Layout | None = None
+
+    def frame(self, picture: Any, degrees: int) -> Frame:
+        described = describe(picture)
+        if isinstance(place := described.pixels, InDmaBuf) and isinstance(place.fd, int):
+            described = described._replace(pixels=place._replace(fd=self._buffer(place.fd, place.layout)))
+        frame, turns = borrow(described, picture), round(degrees / 90) % 4
+        if not turns:
+            return frame
+        with frame:
+            return Frame.from_array(np.ascontiguousarray(np.rot90(frame.to_array(), turns)), timestamp=frame.timestamp)
+
+    def _buffer(self, fd: int, layout: Layout) -> Buffer:
+        if layout != self._layout or len(self._buffers) > _MOST_BUFFERS:  # at a new size the decoder has new ones
+            self._buffers, self._layout = {}, layout
+        buffers, inode = self._buffers, os.fstat(fd).st_ino
+        if inode not in buffers:
+            buffers[inode] = Buffer.from_fd(fd)
+        return buffers[inode]

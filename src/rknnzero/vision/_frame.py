@@ -152,7 +152,7 @@ class Frame:
 
         Nothing is copied, unless FFmpeg must convert a format that `Frame` lacks, such as 10-bit or 4:4:4.
         """
-        return _borrow(_av.describe(frame), frame)
+        return borrow(_av.describe(frame), frame)
 
     @classmethod
     def from_gstreamer(cls, sample: object) -> Frame:
@@ -160,7 +160,7 @@ class Frame:
 
         Any other buffer is copied.
         """
-        return _borrow(_gstreamer.describe(sample), sample)
+        return borrow(_gstreamer.describe(sample), sample)
 
     @property
     def width(self) -> int:
@@ -259,7 +259,8 @@ def color_of(frame: Frame) -> Color:
     return frame._color
 
 
-def _borrow(picture: Borrowed, owner: object) -> Frame:
+def borrow(picture: Borrowed, owner: object) -> Frame:
+    """`owner` keeps a dma-buf from being reused, and is held until the frame is closed."""
     place, (space, full) = picture.pixels, picture.color
     facts: dict[str, Any] = {"colorspace": space, "full_range": full, "timestamp": picture.timestamp}
     if not isinstance(place, InDmaBuf):
