@@ -50,6 +50,16 @@ def test_the_older_format():
     )
 
 
+def test_the_format_of_1_6():
+    widths = {"DDRCycles": 13, "NPUCycles": 13, "MaxCycles": 13, "Time(us)": 13, "MacUsage(%)": 21}
+    columns = {**FIRST, **widths, "WorkLoad(0/1/2)--ImproveTherical": 35, "TaskNumber": 13, "RW(KB)": 13}
+    row = "2|Conv|INT8|NPU|(1,4)|(1,4)|10|20|30|9|0.50/0.00/0.00|300.0%/0.0%/0.0%--Up:-200.0%|3/0|148|Conv:c"
+    shapes = ((1, 4),), ((1, 4),)
+    assert rz.Profile.parse(table(columns, row)).layers == (
+        rz.Layer(2, "Conv:c", "Conv", "INT8", "NPU", 9e-6, *shapes, 10, 20, 30, (0.5, 0, 0), (300, 0, 0), 148),
+    )
+
+
 def test_one_core_has_no_workload():
     columns = {heading: width for heading, width in NEWER.items() if "WorkLoad" not in heading}
     (layer,) = rz.Profile.parse(table(columns, CONV.replace("|50.0%/50.0%/0.0%", ""))).layers

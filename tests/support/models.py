@@ -15,7 +15,7 @@ def path(name):
 
 
 def case(name):
-    """A model that once showed a fault. Its ONNX graph lies beside it."""
+    """A model that once showed a fault. scripts/modelling/cases.py describes them."""
     return str(FOLDER.with_name("cases") / f"{name}.rknn")
 
 

@@ -21,6 +21,7 @@ Shapes = tuple[tuple[int, ...], ...]
 _HEADER = re.compile(r"ID +OpType ")
 # Headings are words, but for those that the older format writes as two.
 _HEADING = re.compile(r"(?:DDR|NPU|Total) Cycles|(?:Task|Lut|Regcmd) (?:Number|Size)|\S+")
+_SPELLINGS = {"DDRCycles": "DDR Cycles", "NPUCycles": "NPU Cycles", "MaxCycles": "Total Cycles"}  # of runtime 1.6.0
 _TOTAL = re.compile(r"^Total Operator Elapsed (?:Per Frame )?Time\(us\): *(\d{1,18}(?:\.\d+)?) *\r?$", re.MULTILINE)
 _COUNT = r"\d{1,20}"
 _NUMBER = rf"{_COUNT}(?:\.\d+)?"
@@ -41,7 +42,7 @@ _OPTIONAL = {
     "Total Cycles": _COUNT,
     "Cycles(DDR/NPU/Total)": rf"{_COUNT}/{_COUNT}/{_COUNT}",
     "MacUsage(%)": _PERCENTAGES,
-    "WorkLoad": rf"{_PERCENTAGES}(?: - Up:-?{_NUMBER}%)?",
+    "WorkLoad": rf"{_PERCENTAGES}(?:(?: - |--)Up:-?{_NUMBER}%)?",
     "RW(KB)": _NUMBER,
 }
 
@@ -79,7 +80,7 @@ class Profile(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "Profile":
-        """Read the first table in a text of either format. Beyond the limits, only the text is kept."""
+        """Read the first table in a text of any known format. Beyond the limits, only the text is kept."""
         if not isinstance(text, str):
             raise InputError(f"a profile is parsed from a str, not {type(text).__name__}")
         if len(text) > _MOST_CHARACTERS or text.count("\n") > _MOST_LINES:
@@ -136,7 +137,7 @@ def _layers(lines: list[str]) -> tuple[Layer, ...]:
     found = list(_HEADING.finditer(lines[first]))
     if len(found) > _MOST_COLUMNS:
         raise _Unreadable
-    headings = ["WorkLoad" if match[0].startswith("WorkLoad") else match[0] for match in found]
+    headings = ["WorkLoad" if at[0].startswith("WorkLoad") else _SPELLINGS.get(at[0], at[0]) for at in found]
     if headings[-1] != "FullName" or len(set(headings)) < len(headings) or not _REQUIRED.keys() <= set(headings):
         raise _Unreadable
     starts = [match.start() for match in found]
@@ -190,4 +191,4 @@ def _shapes(cell: str) -> Shapes:
 
 
 def _percentages(cell: str) -> tuple[float, ...]:
-    return tuple(map(float, re.findall(_NUMBER, cell.partition(" ")[0])))
+    return tuple(map(float, re.findall(_NUMBER, re.split("[ -]", cell)[0])))
