@@ -2,7 +2,6 @@
 
 import asyncio
 import concurrent.futures
-import contextlib
 import dataclasses
 import os
 import signal
@@ -12,40 +11,9 @@ import numpy as np
 import pytest
 
 import rknnzero as rz
+from pool.common import EXPECTED, NAME, WAIT, X, answers, distinct, occupied
 from rknnzero import memory
 from support import driver, models, process
-
-NAME = "cpu_only_2d_fp16"
-(X,), EXPECTED = models.reference(NAME)
-WAIT = 120  # only a hang takes this long
-
-
-def distinct(count):
-    return np.random.default_rng(0).uniform(-2, 2, (count, 1, 20)).astype(np.float32)
-
-
-def answers(backend, inputs):
-    with rz.Session(models.path(NAME), backend=backend) as session:
-        return np.array([session.run(x)[0] for x in inputs])
-
-
-@contextlib.contextmanager
-def occupied(pool):
-    """Every worker is busy inside the block."""
-    release, started = threading.Event(), threading.Barrier(pool.workers + 1)
-    for _ in range(pool.workers):
-        pool.call(lambda session: (started.wait(WAIT), release.wait(WAIT)))
-    started.wait(WAIT)
-    try:
-        yield release
-    finally:
-        release.set()
-
-
-@pytest.fixture
-def pool(backend):
-    with rz.Pool(models.path(NAME), backend=backend, workers=2, queue_size=2) as pool:
-        yield pool
 
 
 def test_eight_threads_each_get_their_own_answers(backend):

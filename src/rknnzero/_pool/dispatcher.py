@@ -10,6 +10,7 @@ workers meet in containers whose single operations are atomic, and two rules mak
 
 from __future__ import annotations
 
+import functools
 import threading
 import time
 from collections.abc import Sequence
@@ -22,7 +23,7 @@ from .cpus import keep_to
 from .exit import finish_at_exit
 from .idle import Idle, Sleepers
 from .places import Line, Places, snapshot
-from .request import Bell, Outcome, Request
+from .request import CANCELLED, Bell, Outcome, Request, call_all
 from .shares import Shares
 from .stats import PoolStats, summarize
 from .worker import Worker
@@ -155,10 +156,10 @@ class Dispatcher:
             return
         self.closed = True
         self._idle.wake_all()
-        for request in reversed(snapshot(self._places.outside)):  # from the back, so that none makes room for another
-            request.withdraw((None, _closed()))
-        for request in snapshot(self._queued) if self._cancelling else ():
-            request.cancel()
+        outside = reversed(snapshot(self._places.outside))  # from the back, so that none makes room for another
+        ending: list[tuple[Request, Outcome]] = [(request, (None, _closed())) for request in outside]
+        ending += [(request, CANCELLED) for request in (snapshot(self._queued) if self._cancelling else ())]
+        call_all(functools.partial(request.withdraw, outcome) for request, outcome in ending)
 
     def _full(self, load: int) -> QueueFullError:
         why = f"already has {self.capacity} requests" if load >= self.capacity else "is overloaded, and sheds evenly"

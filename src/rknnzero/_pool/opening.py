@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from .._board.soc import core_count
 from .._errors import Error, InputError
 from .._formats.model_file import PathOrBytes, open_model
-from .._runtime.cores import Cores, core_numbers
+from .._runtime.cores import Cores, core_numbers, live_cores
 from .._session.engine import Engine
 from .._session.loading import Loaded, load
 from .._session.options import Options
@@ -55,7 +55,7 @@ def _version(model: PathOrBytes) -> tuple[int, ...] | None:
 
 def _open(model: PathOrBytes, options: Options, count: int | None, cores: Cores) -> list[Worker]:
     def check(loaded: Loaded) -> None:
-        _cores_to_use(cores, core_count(loaded.soc))
+        _cores_to_use(cores, _live_cores(loaded))
         check_options(loaded)
 
     contexts = [first := load(model, options, check=check)]
@@ -63,8 +63,10 @@ def _open(model: PathOrBytes, options: Options, count: int | None, cores: Cores)
     try:
         # A batch model spreads its samples over the cores by itself, so its workers are not pinned.
         batch = first.description.batch_size > 1
-        available = core_count(first.soc)
+        available = _live_cores(first)
         places = _cores_to_use("auto" if batch and cores is None else cores, available)
+        if batch and available < core_count(first.soc):  # no mask keeps a second job off the cores that are not served
+            count = count or 1
         count = count or _WORKERS_PER_CORE * (1 if batch else available if places == [None] else len(places))
         while len(contexts) < count:  # before any bind, which a duplicate would inherit
             contexts.append(first.duplicate() if _can_duplicate(first) else load(model, options))
@@ -78,6 +80,10 @@ def _open(model: PathOrBytes, options: Options, count: int | None, cores: Cores)
         for loaded in contexts:
             loaded.context.release()
         raise
+
+
+def _live_cores(loaded: Loaded) -> int:
+    return live_cores(loaded.context.backend.kernel, core_count(loaded.soc))
 
 
 def _can_duplicate(loaded: Loaded) -> bool:

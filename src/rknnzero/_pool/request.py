@@ -11,6 +11,7 @@ import _thread
 import contextlib
 import threading
 import time
+from collections.abc import Iterable
 from concurrent import futures
 from concurrent.futures._base import CANCELLED_AND_NOTIFIED, FINISHED, PENDING
 from queue import Empty, SimpleQueue
@@ -50,12 +51,12 @@ class Request(futures.Future[Any]):
         self._owner = owner
         self._claims: list[Outcome] = []  # the first decides whether it runs, and if not, how it ends
         self._watched = False  # whether `concurrent.futures.wait` or `as_completed` has seen it
-        self._lock: Any = _thread.RLock()  # type: ignore[attr-defined]
+        self._lock: Any = threading.RLock()
         self._state = PENDING  # those two read this and `_waiters`, under `_condition`
         self._waiters = []
 
     @property
-    def _condition(self) -> Any:
+    def _condition(self) -> Any:  # type: ignore[override]
         self._watched = True
         if self.outcome is not None:
             self._tell_waiters()
@@ -92,18 +93,14 @@ class Request(futures.Future[Any]):
 
     def call_back(self) -> None:
         """Each callback runs once. As in the standard future, only what is no `Exception` gets out."""
-        escaping = None
-        while self.callbacks:
-            try:
-                callback = self.callbacks.pop(0)
-            except IndexError:  # another thread took it
-                break
-            try:
-                self._call(callback)
-            except BaseException as error:
-                escaping = escaping or error
-        if escaping:
-            raise escaping
+        call_all(self._call_next for _ in self.callbacks[:])
+
+    def _call_next(self) -> None:
+        try:
+            callback = self.callbacks.pop(0)
+        except IndexError:  # another thread took it
+            return
+        self._call(callback)
 
     def cancel(self) -> bool:
         return self.withdraw(CANCELLED)
@@ -191,6 +188,18 @@ class Request(futures.Future[Any]):
                 tell = "add_cancelled" if cancelled else "add_result" if self.exception() is None else "add_exception"
                 for waiter in self._waiters:
                     getattr(waiter, tell)(self)
+
+
+def call_all(steps: Iterable[Callable[[], object]]) -> None:
+    """If one raises, the rest are still called."""
+    escaping = None
+    for step in steps:
+        try:
+            step()
+        except BaseException as error:
+            escaping = escaping or error
+    if escaping:
+        raise escaping
 
 
 class _LoopBell:

@@ -10,39 +10,45 @@ A race here, or a signal, can cost one request its turn and no more.
 from __future__ import annotations
 
 import math
-import threading
+from threading import get_ident
 
 # Steps of this size round a circle never fall into a rhythm, so every camera of a loop is passed as often.
 _GOLDEN = (math.sqrt(5) - 1) / 2
-_SHORTEST_ROUND = 12
+_SHORTEST_ROUND = 6
+_MEMORY = 0.8  # how much of one round's counts the next inherits. Frames come in bursts, so one round tells little
 
 
 class _Caller:
     __slots__ = ("asked", "passing", "phase")
 
-    def __init__(self) -> None:
-        self.asked = 0  # in this round
+    def __init__(self, phase: float) -> None:
+        self.asked = 0.0
         self.passing = 1.0  # the part of its requests that may pass
-        self.phase = 0.0
+        self.phase = phase
 
 
 class Shares:
     def __init__(self, workers: int, queue_size: int) -> None:
         self._workers, self._capacity = workers, workers + queue_size
         self._wanted_load = workers + queue_size / 4
-        self._round = max(self._capacity, _SHORTEST_ROUND)  # in finished requests
+        self._round = max(workers, _SHORTEST_ROUND)  # in finished requests
         self._callers: dict[int, _Caller] = {}  # empty unless the pool is overloaded
-        self._finished = self._loads = 0
+        self._finished = self._loads = 0  # in this round
+        self._rounds = 0.0  # that the callers' counts cover
 
     def admits(self, load: int) -> bool:
         """`load` is the number of unfinished requests."""
         has_room = load < self._capacity
-        if has_room and not self._callers:
-            return True
-        caller = self._callers.get(ident := threading.get_ident()) or self._callers.setdefault(ident, _Caller())
+        if not self._callers:
+            if has_room:
+                return True
+            self._finished = self._loads = self._rounds = 0
+        if (caller := self._callers.get(get_ident())) is None:  # out of step with the others, so that they take turns
+            caller = self._callers[get_ident()] = _Caller(len(self._callers) * math.sqrt(2))
         caller.asked += 1
         caller.phase = (caller.phase + _GOLDEN) % 1
-        return has_room and (caller.phase < caller.passing or load < self._workers)  # no worker idles for fairness
+        # With two workers to a core, a smaller load would leave a core idle.
+        return has_room and (caller.phase < caller.passing or load < self._workers / 2)
 
     def note_finished(self, load: int) -> None:
         if not self._callers:
@@ -50,18 +56,21 @@ class Shares:
         self._finished += 1
         self._loads += load
         if not load:
-            self._callers, self._finished, self._loads = {}, 0, 0
+            self._callers = {}
         elif self._finished >= self._round:
             self._share_out()
 
     def _share_out(self) -> None:
         """Divide the next round among those who asked in this one, the most modest first."""
         finished, loads, self._finished, self._loads = self._finished or 1, self._loads, 0, 0
-        places = finished + (self._wanted_load - loads / finished) / 2
-        asking = sorted((caller.asked, ident, caller) for ident, caller in self._callers.copy().items() if caller.asked)
-        for served, (asked, _, caller) in enumerate(asking):
-            share = min(asked, places / (len(asking) - served))
-            caller.asked, caller.passing = 0, share / asked
+        self._rounds = self._rounds * _MEMORY + 1
+        # What the workers finish, less a step towards the load that is wanted.
+        places = max(finished + (self._wanted_load - loads / finished) / 4, finished / 2) * self._rounds
+        callers = sorted(self._callers.copy().items(), key=lambda item: item[1].asked)
+        callers = [(ident, caller) for ident, caller in callers if caller.asked > 0.1]  # the others have gone quiet
+        for served, (_, caller) in enumerate(callers):
+            share = min(caller.asked, places / (len(callers) - served))
+            caller.passing = share / caller.asked
+            caller.asked *= _MEMORY
             places -= share
-        overloaded = any(caller.passing < 1 for _, _, caller in asking)
-        self._callers = {ident: caller for _, ident, caller in asking if overloaded}
+        self._callers = dict(callers)
