@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from ._pool.stats import CoreStats, PoolStats
     from ._session.profile import Layer, Profile
     from ._session.record import record
-    from ._session.sizing import arena_size
+    from ._session.sizing import arena_for, arena_size
 
 __all__ = [
     "AllocationError",
@@ -65,6 +65,7 @@ __all__ = [
     "TensorDescription",
     "UnsupportedError",
     "__version__",
+    "arena_for",
     "arena_size",
     "board_facts",
     "describe",
@@ -93,7 +94,7 @@ if not TYPE_CHECKING:  # or a type checker would accept any name
             "_pool.stats": ["CoreStats", "PoolStats"],
             "_session.profile": ["Layer", "Profile"],
             "_session.record": ["record"],
-            "_session.sizing": ["arena_size"],
+            "_session.sizing": ["arena_for", "arena_size"],
             "experimental": ["experimental"],
             "mock": ["mock"],
         },

@@ -9,7 +9,7 @@ from .._backend import Backend
 from .._base.checks import round_up
 from .._base.log import log_warning
 from .._errors import AllocationError, InputError
-from ..memory._allocator import DEFAULT_ALIGNMENT, Allocator, borrow, check_allocator
+from ..memory._allocator import DEFAULT_ALIGNMENT, Allocator, borrow, check_allocator, source_of_tensors
 from .descriptors import check_reachable
 
 
@@ -34,6 +34,8 @@ def region_size(size: int) -> int:
 
 def borrow_region(allocator: Allocator, size: int, iommu: bool | None, holder: str = "a session") -> memory.Buffer:
     """Memory that the NPU can reach and write. `holder` names its user in the allocator's memory map."""
+    if holder not in ("weights", "scratch"):
+        allocator = source_of_tensors(allocator)
     buffer = borrow(allocator, region_size(size), DEFAULT_ALIGNMENT, holder)
     try:
         check_reachable(buffer, buffer.size, iommu)

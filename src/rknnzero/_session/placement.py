@@ -11,7 +11,7 @@ from .._errors import AllocationError
 from .._handover.caches import is_safe_for_tensors
 from .._handover.regions import region_size
 from ..memory._adaptors import LimitAllocator
-from ..memory._allocator import upstream_of
+from ..memory._allocator import source_of_tensors, upstream_of
 from ..memory._buffer import Buffer, mapping_of, pin
 from ..memory._caching import CachingAllocator
 from ..memory._heaps import Source
@@ -28,7 +28,7 @@ def place_tensors(loaded: Loaded, slots: Sequence[Slot]) -> None:
     may_pack = len(slots) > _MOST_APART and loaded.description.batch_size == 1
     served = 0
     if allocator is not None:
-        for group in _groups(slots, packed=may_pack and _maps_each_request(allocator)):
+        for group in _groups(slots, packed=may_pack and _maps_each_request(source_of_tensors(allocator))):
             block = _borrow(loaded, group, from_runtime=False)
             if not is_safe_for_tensors(block, kernel):
                 break

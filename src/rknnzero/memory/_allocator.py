@@ -209,6 +209,17 @@ def shared_scratch(allocator: ScratchSharer, size: int) -> tuple[Buffer, threadi
     return allocator._shared_scratch(size)  # noqa: SLF001
 
 
+class TensorsApart(Allocator):
+    """An allocator that holds weights and scratch, and leaves inputs and outputs to another."""
+
+    @abc.abstractmethod
+    def _source_of_tensors(self) -> Allocator: ...
+
+
+def source_of_tensors(allocator: Allocator) -> Allocator:
+    return allocator._source_of_tensors() if isinstance(allocator, TensorsApart) else allocator  # noqa: SLF001
+
+
 def upstream_of(allocator: Strategy) -> Allocator | None:
     return allocator._upstream  # noqa: SLF001
 
