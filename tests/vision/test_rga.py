@@ -162,6 +162,35 @@ def test_a_ring_is_imported_once_and_released_with_its_buffers():
     assert not device._by_process
 
 
+@pytest.mark.parametrize("partial_syncs", [True, False])
+def test_a_steady_frame_costs_one_request_and_no_sync_of_ours(partial_syncs, monkeypatch):
+    monkeypatch.setenv("NPU_NO_PARTIAL_SYNC", "" if partial_syncs else "1")
+    with load() as session, pictures.frame() as frame:
+        image = session.inputs[0]
+        fd = image.edit(lambda edit: edit.for_device().fd)
+        for _ in range(2):
+            with driver.trace() as fitting:
+                target = vision.fit(frame, image).target
+            with driver.trace() as running:
+                session.invoke()
+        assert [event.kind for event in fitting] == ["rga_run"]
+        assert not [event for event in of_kind(running, "dma_buf_sync") if event.fd == fd and not event.partial]
+        assert_shows(image.array[0], target)
+
+
+def test_a_pool_keeps_its_bars_and_imports_between_calls():
+    def work(session):
+        target = vision.fit(frame, session.inputs[0], engine="rga").target
+        return target, session.inputs[0].numpy()[0]
+
+    with rz.Pool(models.path("classifier_i8"), workers=1) as pool, pictures.frame() as frame:
+        pool.call(work).result()
+        with driver.trace() as events:
+            target, picture = pool.call(work).result()
+        assert [event.kind for event in events] == ["rga_run", "dma_buf_sync"]  # the sync is for numpy()
+        assert_shows(picture, target)
+
+
 def test_a_usb_cameras_buffer_is_imported_for_each_frame(monkeypatch):
     read = device._proc
     with load() as session, pictures.fill("yuyv", 320, 180) as buffer:

@@ -31,7 +31,15 @@ from .placement import fds_to_bind, place_tensors, replacement
 from .planning import plan_model
 from .scratch import Scratch
 from .slot import Slot
-from .syncs import after_run, after_staging, before_run, before_unstaging
+from .syncs import (
+    after_device_write,
+    after_run,
+    after_staging,
+    before_device_write,
+    before_run,
+    before_unstaging,
+    cpu_may_read,
+)
 
 _UNSHARED = contextlib.nullcontext()
 
@@ -134,14 +142,44 @@ class Engine:
     def expose(self, slot: Slot) -> None:
         """The user has the slot's buffer, so from now on another device may use it."""
         if not slot.exposed:
+            self._lose_track(slot)
             if slot.own_buffer is not None:  # that device must see what the CPU wrote, and not be overwritten by it
                 for step in self._caches.steps([Range.of(slot.own_buffer, slot.own_buffer.size)]):
                     step()
             slot.exposed, self._ready = True, False
 
     def note_cpu_write(self, slot: Slot) -> None:
+        if slot.is_flushed or slot.is_stale or slot.notes:
+            self._lose_track(slot)
         if not slot.cpu_wrote:
             slot.cpu_wrote, self._ready = True, self._ready and self.options.flush_inputs
+
+    def note_device_write(self, slot: Slot) -> None:
+        if not slot.is_flushed:
+            for step in before_device_write(self._caches, slot):
+                step()
+            if slot.is_private():
+                self._ready, slot.is_flushed = False, True
+        slot.is_stale = True
+
+    def end_edit(self, slot: Slot, *, is_private: bool) -> None:
+        """Where the CPU can read the input only by asking, the refresh is put off until it does."""
+        if not is_private or cpu_may_read(self._caches, slot):
+            self.refresh(slot)
+
+    def refresh(self, slot: Slot) -> None:
+        """Let the CPU see what a device wrote in an edit."""
+        if slot.is_stale:
+            for step in after_device_write(self._caches, slot):
+                step()
+            slot.is_stale = False
+
+    def _lose_track(self, slot: Slot) -> None:
+        """Something other than an edit's device may write next."""
+        self.refresh(slot)
+        slot.notes = None
+        if slot.is_flushed:
+            self._ready = slot.is_flushed = False
 
     @uninterrupted
     def bind(self, slot: Slot, buffer: Buffer, recheck: Step | None = None) -> None:
@@ -154,6 +192,7 @@ class Engine:
             for step in self._caches.steps([Range.of(part, part.size)]):
                 step()
         assert self._link is not None
+        self._lose_track(slot)
         self._ready = False
         self._link.attach(slot, part, self.shape_index, is_foreign=buffer is not slot.own_buffer)
         slot.show(buffer, part)
@@ -168,6 +207,7 @@ class Engine:
         old = slot.own_buffer
         assert old is not None
         new = replacement(self.check_open(), old)
+        self.refresh(slot)
         new.view()[:] = old.view()
         slot.own_buffer = new
         try:

@@ -26,6 +26,10 @@ def own_size(plans: list[Plan]) -> int:
     return max(plan.preferred_size for plan in plans) + (ANCHOR_OFFSET if len(plans) > 1 else 0)
 
 
+def _lives(reference: weakref.ref[Array]) -> bool:
+    return reference() is not None
+
+
 class Contents:
     """What a tensor's own buffer holds now. Whoever binds that buffer keeps this, and not the tensor's session."""
 
@@ -59,6 +63,11 @@ class Slot:
         self.descriptor: Descriptor | None = None
         self.exposed = False  # whether another device may have got hold of `own_buffer`
         self.cpu_wrote = False
+        self.is_flushed = False  # an edit flushed it for a device, and the CPU cannot have written since
+        self.is_stale = False  # a device wrote it in an edit, and the CPU's cache has not been told
+        self.notes: tuple[object, dict[Any, Any]] | None = None  # the last edit's, while nothing else has written
+        self._lent: Array | None = None
+        self._lent_memory: list[weakref.ref[Array]] = []  # each lives as long as a view that the user was given
         self.view: Array | None = None
         self.read: Callable[[], Array] = self._read_first
         # By an array's shape, the view that `run` may copy it into with no check but of its dtype.
@@ -82,6 +91,20 @@ class Slot:
             if not self.is_input:  # a line that the CPU dirtied could later be written back over the NPU's result
                 self.view.flags.writeable = False
         return self.view
+
+    def lend(self) -> Array:
+        """As `array`, for a user who may keep it and write through it later."""
+        if self._lent is None:
+            assert self.bound_slice is not None
+            storage, memory = self.plan.storage, self.bound_slice.__array__()
+            self._lent_memory = [weakref.ref(memory), *(earlier for earlier in self._lent_memory if _lives(earlier))]
+            self._lent = np.ndarray(storage.shape, storage.dtype, memory, strides=storage.strides)
+        return self._lent
+
+    def is_private(self) -> bool:
+        """Whether nobody can write to it but through the engine."""
+        self._lent = None
+        return not (self.exposed or self.is_foreign or any(map(_lives, self._lent_memory)))
 
     def take(self, own_buffer: Buffer) -> None:
         self.own_buffer = own_buffer
@@ -147,6 +170,7 @@ class Slot:
 
     def _forget_views(self) -> None:
         self.view, self.read, self.shortcuts = None, self._read_first, {}
+        self._lent = self.notes = None
 
     def leave_block(self) -> None:
         if self.block is not None:

@@ -15,9 +15,9 @@ def before_run(caches: Caches, inputs: list[Slot], scratch: Buffer | None, *, fl
     """`scratch` is given if it must be flushed. Without `flush`, only inputs that the CPU has written are."""
     flushed, refreshed, written = [], [], []
     for slot, where in _ranges(inputs):
-        plan = slot.plan
-        cpu_may_read = plan.cpu_may_touch or slot.staged or (plan.is_fused and not caches.traits.reads_pixels_in_place)
-        if cpu_may_read and (slot.exposed or slot.is_foreign):  # a device may have written it
+        if slot.is_flushed:
+            continue
+        if cpu_may_read(caches, slot) and (slot.exposed or slot.is_foreign):  # a device may have written it
             refreshed.append(where)
         if slot.zero_copy and flush and not caches.runtime_syncs(where.mapping):
             flushed.append(where)
@@ -26,6 +26,24 @@ def before_run(caches: Caches, inputs: list[Slot], scratch: Buffer | None, *, fl
     if scratch is not None:
         flushed.append(Range.of(scratch, scratch.size))
     return caches.steps(flushed + refreshed + written, refreshed)
+
+
+def cpu_may_read(caches: Caches, slot: Slot) -> bool:
+    """Whether a run may read this input through the CPU's cache."""
+    plan = slot.plan
+    return plan.cpu_may_touch or slot.staged or (plan.is_fused and not caches.traits.reads_pixels_in_place)
+
+
+def before_device_write(caches: Caches, slot: Slot) -> list[Step]:
+    """A line that the CPU left dirty could be written back over the device's data."""
+    return caches.steps([_bound_range(slot)])
+
+
+def after_device_write(caches: Caches, slot: Slot) -> list[Step]:
+    where = _bound_range(slot)
+    # Invalidating a whole dma-buf may drop what the CPU wrote elsewhere in it.
+    shared = where.mapping.packed or where.mapping.size - where.size >= mmap.PAGESIZE or slot.is_foreign
+    return caches.steps([where] if shared and caches.syncs_whole(where.mapping) else [], [where])
 
 
 def after_staging(caches: Caches, inputs: list[Slot]) -> list[Step]:
@@ -68,6 +86,11 @@ def _has_neighbours(slot: Slot, where: Range, lent: set[Mapping]) -> bool:
     if slot.block and not slot.is_foreign:
         return where.mapping in lent
     return where.mapping.packed or where.mapping.size - where.size >= mmap.PAGESIZE
+
+
+def _bound_range(slot: Slot) -> Range:
+    assert slot.bound_slice is not None
+    return Range.of(slot.bound_slice, slot.bound_slice.size)
 
 
 def _ranges(slots: Iterable[Slot]) -> list[tuple[Slot, Range]]:

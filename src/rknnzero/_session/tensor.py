@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import numbers
-from typing import Any, Callable, TypeVar
+from typing import Any, Callable
 
 import numpy as np
 
@@ -17,13 +17,12 @@ from .._formats.quantization import Quantization
 from .._tensors import cells, reading
 from .._tensors.feeding import as_array, conform, store
 from ..memory import Buffer
-from .edit import Edit, finish
+from .edit import Edit, Result, run_edit
 from .engine import Engine
 from .foreign import check_contents
 from .slot import Slot, known_contents
 
 _ALL = slice(None)
-Result = TypeVar("Result")
 
 
 class Tensor:
@@ -102,8 +101,8 @@ class Tensor:
         self._engine.check_open()
         if self._slot.is_input:
             self._engine.note_cpu_write(self._slot)
-        else:
-            self._engine.make_readable()
+            return self._hand_out(self._slot.lend())
+        self._engine.make_readable()
         return self._hand_out(self._slot.array())
 
     @exclusive
@@ -137,11 +136,7 @@ class Tensor:
             raise InputError(f"edit takes a function, not {change!r}")
         if not slot.array().flags.writeable:
             raise StateError(f"input {self.name!r} is bound to a read-only buffer")
-        edit = Edit(self._engine, slot)
-        try:
-            return change(edit)
-        finally:
-            finish(edit)
+        return run_edit(self._engine, slot, self._hand_out, change)
 
     @exclusive
     def numpy(self) -> Array:
@@ -251,7 +246,9 @@ class Tensor:
 
     def _readable(self) -> Array:
         self._engine.check_open()
-        if not self._slot.is_input:
+        if self._slot.is_input:
+            self._engine.refresh(self._slot)
+        else:
             if not self._engine.has_results:
                 raise StateError(f"output {self.name!r} has no result: no run has succeeded since it was set up")
             self._engine.make_readable()

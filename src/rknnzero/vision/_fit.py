@@ -115,13 +115,13 @@ class _Canvas:
 
     def _paint_bars(self, target: Rect) -> None:
         """Only if they are not there already. RGA's own fill would need memory below 4 GiB on most chips."""
-        key, bars = (fit, self._index), (target, self._fill)
-        if self._edit.notes.get(key) != bars and target != (0, 0, *self.size):
+        painted, bars = self._edit.notes(fit), (target, self._fill)
+        if painted.get(self._index) != bars and target != (0, 0, *self.size):
             (left, top, right, bottom), picture = target, self._picture()
             for bar in (picture[:top], picture[bottom:], picture[top:bottom, :left], picture[top:bottom, right:]):
                 bar[...] = self._fill
                 bar[:, :, 3:] = 255
-        self._edit.notes[key] = bars
+        painted[self._index] = bars
 
     def _picture(self) -> NDArray[Any]:
         picture: NDArray[Any] = self._edit.for_cpu().transpose(self._axes)[self._index]
