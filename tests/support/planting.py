@@ -196,3 +196,31 @@ def assert_found(found, boxes, pixels=1.0, score=0.02):
     assert found.class_id.tolist() == [box.class_id for box in boxes]
     np.testing.assert_allclose(found.xyxy, np.reshape([box.xyxy for box in boxes], (-1, 4)), atol=pixels)
     np.testing.assert_allclose(found.confidence, [box.confidence for box in boxes], atol=score)
+
+
+COLOURS = ["red", "green", "blue"]
+COLOUR_SIZE = (96, 64)
+
+
+def colour_finder(before=lambda: None):
+    """A mock detector that does look at its input: a box around each pure colour. It calls `before` at each run."""
+
+    def look(image):
+        before()
+        boxes = []
+        for class_id, plane in enumerate(image[0]):
+            rows, columns = np.nonzero(2 * plane - image[0].sum(0) > 0.4)
+            if len(rows):
+                xyxy = columns.min(), rows.min(), columns.max() + 1, rows.max() + 1
+                boxes.append(Box(xyxy, 0.9 - class_id / 10, class_id))
+        return split(COLOUR_SIZE, 3, boxes, bins=1, strides=(8,))
+
+    return model_of(COLOUR_SIZE, split(COLOUR_SIZE, 3, [], bins=1, strides=(8,)), int8=False, function=look)
+
+
+def painted(boxes, size=(192, 96)):
+    picture = np.zeros((size[1], size[0], 3), np.uint8)
+    for box in boxes:
+        left, top, right, bottom = box.xyxy
+        picture[top:bottom, left:right, box.class_id] = 255
+    return picture

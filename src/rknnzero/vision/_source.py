@@ -12,7 +12,7 @@ import threading
 import time
 import weakref
 from collections.abc import Generator
-from typing import Callable, NoReturn, Optional, TypeVar
+from typing import Callable, NamedTuple, NoReturn, Optional, TypeVar
 
 from .. import DeviceError, InputError, StateError
 from ._frame import Frame
@@ -31,6 +31,15 @@ class NoFrameError(DeviceError, TimeoutError):
     """A read's time ran out, and its source goes on."""
 
 
+class Offer(NamedTuple):
+    pending: Pending
+    dropped: int  # by its feed, before it
+
+
+class End(NamedTuple):
+    error: Exception | None
+
+
 def seconds(name: str, value: object, *, zero: bool = False) -> float:
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1e6:
         raise InputError(f"{name} must be a number of seconds, up to a million, not {value!r}")
@@ -42,8 +51,9 @@ def seconds(name: str, value: object, *, zero: bool = False) -> float:
 class Feed:
     """The thread and the waiting frame. It does not refer to its source, so a source that is dropped stops."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, close_seconds: float = _CLOSE_SECONDS) -> None:
         self.name = name
+        self._close_seconds = close_seconds
         self.live = True
         self.stopped = False
         self.dropped = 0
@@ -53,6 +63,8 @@ class Feed:
         self._ended = False
         self._error: Exception | None = None
         self._thread: threading.Thread | None = None
+        self._stop_deadline = math.inf
+        self.on_news: Callable[[], object] = lambda: None  # called when `poll` has something to tell. It must not wait
 
     def start(self, frames: Frames) -> None:
         self._thread = threading.Thread(target=self._run, args=[frames], name="rknnzero-frames", daemon=True)
@@ -88,15 +100,30 @@ class Feed:
                 return frame
             self.count_dropped()
 
-    def stop(self) -> None:
+    def poll(self) -> Offer | End | None:
+        """For a reader of many feeds, which waits for `on_news` instead. None means that nothing waits yet."""
+        with self._changed:
+            pending, self._waiting = self._waiting, None
+            if pending is None:
+                return End(None if self.stopped else self._error) if self._ended or self.stopped else None
+            self._changed.notify_all()
+            return Offer(pending, self.dropped)
+
+    def interrupt(self) -> None:
+        """Begin to stop, without waiting. Feeds that are interrupted together then share one wait in `stop`."""
         if self._process != os.getpid():
             return
         self.stopped = True
+        self._stop_deadline = min(self._stop_deadline, time.monotonic() + self._close_seconds)
         with self._changed:
             self._waiting = None
             self._changed.notify_all()
+        self.on_news()
+
+    def stop(self) -> None:
+        self.interrupt()
         if self._thread and self._thread.is_alive() and self._thread is not threading.current_thread():
-            self._thread.join(_CLOSE_SECONDS)
+            self._thread.join(max(self._stop_deadline - time.monotonic(), 0))
 
     def _run(self, frames: Frames) -> None:
         try:
@@ -109,6 +136,7 @@ class Feed:
             with self._changed:
                 self._ended = True
                 self._changed.notify_all()
+            self.on_news()
 
     def _offer(self, pending: Pending | None) -> bool:
         """Hand a frame over, and say whether to fetch another."""
@@ -118,9 +146,12 @@ class Feed:
             self._changed.wait_for(lambda: self.live or self._waiting is None or self.stopped)
             if self.stopped:
                 return False
-            self.dropped += self._waiting is not None
+            replaces = self._waiting is not None
+            self.dropped += replaces
             self._waiting = pending
             self._changed.notify_all()
+        if not replaces:
+            self.on_news()
         return True
 
 
@@ -188,3 +219,7 @@ class Source:
     def _check_open(self) -> None:
         if self.closed:
             raise StateError(f"{self.name} is closed")
+
+
+def feed_of(source: Source) -> Feed:
+    return source._feed  # noqa: SLF001

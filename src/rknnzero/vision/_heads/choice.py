@@ -48,7 +48,8 @@ def choose(model: Model, kind: str | None) -> tuple[str, Family]:
     if fitting:
         raise InputError(
             f"the kind of head cannot be told from the shapes: {_outputs(model)}. Name the family that the model was "
-            f"trained as: {_listed(fitting)}. If it was trained with anchors of its own, give those too"
+            f"trained as: {_listed(fitting)}. That is Head's kind, Detector's head= or the option --head. "
+            "If it was trained with anchors of its own, give those too"
         )
     raise UnsupportedError(
         f"this is no detector that can be read: {_outputs(model)}. The kinds of head are {', '.join(KINDS)}. Rotated "

@@ -1,0 +1,1 @@
+"""`Detector.watch`: many sources through one pool. Only the thread that loops over the results decides anything."""
