@@ -29,10 +29,16 @@ def invoke(model, image):
 
 
 def plant(session, model, values):
-    """Emulated NPU jobs write nothing, so what is put in an output stays. Says whether it did so."""
+    """Emulated NPU jobs write nothing, so what is put in an output stays. Says whether it did so.
+
+    `values` gives int8 levels, and a float output gets them as scores from 0 to 1.
+    """
     if planting := EMULATED and "cpu_only" not in model:
         for tensor in session.outputs:
-            tensor.buffer.view(np.int8, tensor.array.shape)[...] = values(tensor.array.shape)
+            levels = values(tensor.array.shape)
+            tensor.buffer.view(tensor.dtype, levels.shape)[...] = (
+                levels if tensor.quantization else (levels + 128) / 256
+            )
     return planting
 
 
@@ -46,9 +52,8 @@ def by_plain_numpy(tensor):
     if tensor.layout == "NC1HWC2":
         count, channels, height, width = tensor.shape
         stored = stored.transpose(0, 1, 4, 2, 3).reshape(count, -1, height, width)[:, :channels]
-    return (stored.reshape(tensor.shape) - np.float32(tensor.quantization.zero_point)) * np.float32(
-        tensor.quantization.scale
-    )
+    values, quantization = stored.reshape(tensor.shape).astype(np.float32), tensor.quantization
+    return (values - np.float32(quantization.zero_point)) * np.float32(quantization.scale) if quantization else values
 
 
 def require_equal(ours, plain):
@@ -118,7 +123,8 @@ def invoke_above(model, image):
     limits = thresholds(session.run(image))
     rng = np.random.default_rng(0)
     if plant(session, model, lambda shape: rng.integers(-128, 0, shape) + 128 * (rng.random(shape) < PASSING_SHARE)):
-        limits = [(-0.5 - tensor.quantization.zero_point) * tensor.quantization.scale for tensor in session.outputs]
+        scales = [tensor.quantization for tensor in session.outputs]
+        limits = [(-0.5 - own.zero_point) * own.scale if own else 127.5 / 256 for own in scales]
 
     def frame():
         session.invoke()
