@@ -101,7 +101,7 @@ def test_a_bind_and_its_end(rig):
         ({}, 0),
         ({"copying": True}, 1),
         ({"input_dtypes": "float32"}, 1),
-        ({"version": "2.2.0"}, 1),
+        ({"version": "2.1.0"}, 1),
     ],
 )
 def test_a_frame_from_a_device_is_never_flushed_and_refreshed_only_if_the_cpu_may_read_it(options, syncs):
