@@ -21,9 +21,10 @@ def build(form, soc):
     if len(shapes) > 1:
         config["dynamic_input"] = [[[1, 3, *shape]] for shape in shapes]
     batch = network.BATCH if form == "batch" else None
-    model = Model(form, [Input("image", [1, 3, *size], **UNIT)], True, config, batch)
+    count = 2 if form == "stack" else 1
+    model = Model(form, [Input("image", [count, 3, *size], **UNIT)], True, config, batch)
     output = model.op("Conv", "image", model.const(network.WEIGHTS), out="map", kernel_shape=[3, 3], pads=[1] * 4)
-    model.outputs[output] = [1, network.CHANNELS, *size]
+    model.outputs[output] = [count, network.CHANNELS, *size]
     return model
 
 

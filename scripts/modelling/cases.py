@@ -23,7 +23,8 @@ def _count(m, name):
 
 
 def forty_inputs():
-    m = Model("forty_inputs", [Input(f"x{k}", [1, 5, 2, 4], "float") for k in range(40)], False)
+    on_cpu = {"op_target": {"Sigmoid": "cpu"}}
+    m = Model("forty_inputs", [Input(f"x{k}", [1, 5, 2, 4], "float") for k in range(40)], False, on_cpu)
     for k in range(40):
         m.output(m.op("Sigmoid", f"x{k}", out=f"y{k}"))
     return m

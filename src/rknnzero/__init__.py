@@ -22,6 +22,7 @@ from ._formats.description import ModelDescription, TensorDescription, describe
 from ._formats.quantization import Quantization
 from ._named import Named, _NoSuchItemError
 from ._runtime.context import Versions
+from ._runtime.traits import runtime_traits
 from ._session.edit import Edit
 from ._session.session import MemoryUsage, Session
 from ._session.tensor import Tensor
@@ -73,6 +74,7 @@ __all__ = [
     "memory",
     "mock",
     "record",
+    "runtime_traits",
     "soc_family",
 ]
 

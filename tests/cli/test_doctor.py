@@ -162,7 +162,7 @@ def test_a_laptop_has_no_npu_and_a_ready_mock(laptop, capsys, monkeypatch):
     assert main(["doctor", MODEL]) == 0
     text = capsys.readouterr().out
     assert "there is no NPU here" in text
-    assert "ran once on zeros, on the mock" in text
+    assert "ran on random inputs, on the mock" in text
     assert text.endswith("The mock is ready.\n")
 
 
@@ -219,9 +219,9 @@ def test_a_timeout_must_be_positive(timeout):
 @pytest.mark.emulated
 def test_the_emulated_board_runs_a_model(doctor):
     checks = doctor(MODEL)
-    assert [checks[name].status for name in ("soc", "driver", "device", "runtime", "heaps", "load", "run")] == [
-        "ok"
-    ] * 7
+    assert [
+        checks[name].status for name in ("soc", "driver", "device", "runtime", "heaps", "load", "run", "paths")
+    ] == ["ok"] * 8
 
 
 @pytest.mark.emulated

@@ -9,6 +9,7 @@ from rknnzero_sys import constants as c
 from rknnzero_sys import version_floor
 
 from .._backend import Runtime
+from .._errors import InputError
 
 
 class Traits(NamedTuple):
@@ -28,7 +29,7 @@ class Traits(NamedTuple):
     repacks_on_cpu: bool = False
     # It takes a bound NC1HWC2 output's rows as packed, as it reports them, and not as padded to 4.
     packs_native_rows: bool = False
-    # It survives the bind of several pictures with padded rows in one input. None: only a user who insists risks it.
+    # It survives the bind of a 1-D input, or of several pictures with padded rows. None: only `copying=False` risks it.
     binds_padded_stacks: Optional[bool] = None
     # It syncs a matrix product's A and C at each run, and needs no new bind when A has changed.
     syncs_matrices: bool = False
@@ -65,6 +66,13 @@ TRAITS = {
 def traits_of(version: str) -> Traits:
     """For a version as the runtime gives it, such as "1.5.2 (hash@time)". A beta is a version of its own."""
     return TRAITS.get(version.partition(" (")[0].strip(), Traits())
+
+
+def runtime_traits(version: str) -> dict[str, object]:
+    """What the library believes of that version of librknnrt. The names may change with what is learnt."""
+    if not isinstance(version, str):
+        raise InputError(f"a runtime's version is a string such as '2.3.2', not {version!r}")
+    return traits_of(version)._asdict()
 
 
 class MatmulRules(NamedTuple):

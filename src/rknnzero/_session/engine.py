@@ -29,6 +29,7 @@ from .foreign import check_apart, check_memory
 from .loading import Loaded
 from .placement import fds_to_bind, place_tensors, replacement
 from .planning import plan_model
+from .route import Route
 from .scratch import Scratch
 from .slot import Slot
 from .syncs import (
@@ -262,10 +263,11 @@ class Engine:
             Range.of(slot.own_buffer, slot.own_buffer.size) for slot in self.outputs if slot.own_buffer
         ):
             step()  # flush the zeros, which the cache could otherwise write back over a result
-        if plans.copying and not (self.description.batch_size > 1 and context.traits.garbles_copied_batches):
+        self.copying = plans.route is not Route.BOUND
+        if plans.route is Route.COPIED:
             self._link = Copier(loaded, slots)
         else:
-            self._link = Binder(loaded, slots, self._descriptors, stages_all=plans.copying)
+            self._link = Binder(loaded, slots, self._descriptors, stages_all=self.copying)
         self._prepare()
 
     def _prepare(self) -> None:

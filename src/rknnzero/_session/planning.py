@@ -16,6 +16,7 @@ from .._runtime.context import Context
 from .._runtime.cores import assign_cores
 from .._tensors.plans import NATIVE, Plan, plan_input, plan_output
 from .loading import Loaded
+from .route import Route, choose_route
 
 Shape = tuple[int, ...]
 
@@ -29,7 +30,7 @@ class ModelPlans(NamedTuple):
 
     inputs: list[list[Plan]]
     outputs: list[list[Plan]]
-    copying: bool
+    route: Route
 
 
 def plan_model(loaded: Loaded) -> ModelPlans:
@@ -67,35 +68,16 @@ def plan_model(loaded: Loaded) -> ModelPlans:
         # A tensor cannot change between zero-copy and converted, so if any shape is converted, all are.
         return plans if len({plan.zero_copy for plan in plans}) == 1 else output(k, "repacked")
 
-    copying = _copies(loaded, [plan for plans in inputs for plan in plans], answers[0][2])
-    mode = "float32" if options.float_outputs else "repacked" if copying else NATIVE
+    every_input = [plan for plans in inputs for plan in plans]
+    route = choose_route(options.copying, context.traits, description.batch_size, every_input, answers[0][2])
+    mode = "float32" if options.float_outputs else NATIVE if route is Route.BOUND else "repacked"
     outputs = [output(k, mode) for k in range(counts.n_output)]
     for option, tensors in (("flush_inputs", inputs), ("flush_outputs", outputs)):
         converted = [plans[0].name for plans in tensors if not plans[0].zero_copy]
         if not getattr(options, option) and (converted or description.batch_size > 1):
             cause = f"the runtime converts {converted[0]!r} on the CPU" if converted else "this is a batch model"
             raise UnsupportedError(f"{option}=False needs zero-copy tensors, and {cause}")
-    return ModelPlans(inputs, outputs, copying)
-
-
-def _copies(loaded: Loaded, inputs: list[Plan], outputs: list[Attr]) -> bool:
-    """Unless the user has chosen, a session copies if binding its tensors is not known to be right."""
-    traits, chosen, batch = loaded.context.traits, loaded.options.copying, loaded.description.batch_size
-    padded = [plan for plan in inputs if plan.has_padded_rows]
-    stack = next((plan for plan in padded if plan.zero_copy and plan.attr.dims[0] > batch), None)
-    must_bind = chosen is False or (batch > 1 and traits.garbles_copied_batches)
-    if stack and must_bind and traits.binds_padded_stacks is False:
-        raise UnsupportedError(
-            f"this runtime crashes on the bind of several pictures with padded rows, as in {stack.name!r}. "
-            "Pass copying=True, which needs a model without rknn_batch_size, or input_dtypes='float32'"
-        )
-    if chosen is not None:
-        return bool(chosen)
-    if stack and not traits.binds_padded_stacks:
-        return True
-    if not traits.strides_converted_inputs and any(not plan.zero_copy for plan in padded):
-        return True
-    return any(attr.type == c.RKNN_TENSOR_INT16 for attr in outputs)  # bound, they make runs of 1.6.0 fail
+    return ModelPlans(inputs, outputs, route)
 
 
 def check_options(loaded: Loaded) -> None:

@@ -204,6 +204,11 @@ class Session(ModelOwner):
         return self._engine.check_open().origin.path or None
 
     @property
+    def copying(self) -> bool:
+        """Whether every tensor is copied at each run, on request or because binding is not known to be right."""
+        return self._engine.copying
+
+    @property
     def description(self) -> ModelDescription:
         """What the model file says about itself."""
         return self._engine.description

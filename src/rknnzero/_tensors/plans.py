@@ -105,7 +105,7 @@ def plan_input(attr: Attr, native: Attr, described: TensorDescription | None, wa
             raise InputError(f"input {name!r} holds ids or a mask, so its dtype must stay {DTYPES[attr.type]}")
         plan = _pass_through(attr, native, None)
         is_bytes = plan.storage.dtype == np.uint8 and plan.storage.layout in ("NHWC", "NCHW")
-        return plan._replace(takes_pixels=is_bytes and _is_picture(attr))
+        return plan._replace(takes_pixels=is_bytes and is_picture(attr))
     if wanted is None:
         bind_type = c.RKNN_TENSOR_UINT8 if _takes_pixels(attr, described, quantization) else c.RKNN_TENSOR_FLOAT32
     elif (bind_type := _type_of(wanted, name)) not in _CONVERTED_BY_RUNTIME:
@@ -128,7 +128,7 @@ def plan_input(attr: Attr, native: Attr, described: TensorDescription | None, wa
     preferred = max(storage.size, attr.size_with_stride)
     # Only a calibrated range can show that a model wants other values than pixels, and uint8 overrules it.
     in_range = bind_type == c.RKNN_TENSOR_UINT8 or quantization is None or _takes_pixels(attr, described, quantization)
-    pixels = in_range and _is_picture(attr)
+    pixels = in_range and is_picture(attr)
     return Plan(attr, quantization, storage, bind_type, _fmt(attr), False, fused, preferred, takes_pixels=pixels)
 
 
@@ -204,7 +204,7 @@ def _pass_through(attr: Attr, native: Attr, quantization: Quantization | None) -
     return Plan(attr, quantization, storage, native.type, native.fmt, True, True, preferred)
 
 
-def _is_picture(attr: Attr) -> bool:
+def is_picture(attr: Attr) -> bool:
     return _layout(attr) != "UNDEFINED" and len(attr.dims) == 4 and _nchw(attr)[1] in _IMAGE_CHANNELS
 
 

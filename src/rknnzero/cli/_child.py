@@ -9,9 +9,7 @@ from collections.abc import Sequence
 from typing import IO, Callable
 
 
-def run_in_child(
-    function: Callable[..., None], arguments: Sequence[str], log: IO[bytes], timeout: float, fds: Sequence[int] = ()
-) -> int | None:
+def run_in_child(function: Callable[..., None], arguments: Sequence[str], log: IO[bytes], timeout: float) -> int | None:
     """Its exit status, negative for a signal, or None if it did not end in time. All that it prints goes to `log`."""
     split = len(arguments) + 1
     code = (
@@ -20,7 +18,7 @@ def run_in_child(
         f"from {function.__module__} import {function.__name__} as work; work(*sys.argv[1:{split}])"
     )
     command = [sys.executable, "-c", code, *arguments, *sys.path]
-    child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, pass_fds=fds)
+    child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
     try:
         return child.wait(timeout)
     except subprocess.TimeoutExpired:

@@ -16,6 +16,7 @@ FAMILIES = {soc: rz.soc_family(soc) for soc in ("rk3588", "rk3582", "rk3583", "r
 # Height and width. No width is a multiple of 16, so input rows are padded; "odd" is no multiple of 4 either.
 SHAPES = {"plain": [(6, 12)], "odd": [(6, 10)], "batch": [(6, 12)], "dynamic": [(4, 8), (6, 12)]}
 SHAPES["picture"] = [(48, 96)]  # but for this one, which RGA3 must be able to write
+SHAPES["stack"] = SHAPES["plain"]  # two pictures in one input
 BATCH = 4
 CHANNELS = 20  # more than one block of NC1HWC2, and not a whole number of them
 WEIGHTS = np.sin(np.arange(CHANNELS * 27, dtype=np.float32) ** 2 % 101).reshape(CHANNELS, 3, 3, 3) / 3
@@ -54,14 +55,20 @@ class Bench:
         self._family, self._folder = FAMILIES[soc], folder
 
     def model(self, form: str = "plain") -> str:
-        with zipfile.ZipFile(os.path.join(os.path.dirname(__file__), "models.zip")) as models:
-            path = models.extract(f"{form}_{self._family}.rknn", self._folder)
+        path = self._extract(form, self._family)
         if not isinstance(self.backend, str):
             self.backend.add_model(path, function=convolve)
         return path
 
+    def model_for_another_soc(self) -> str:
+        return self._extract("plain", "rk3566" if self._family == "rk3588" else "rk3588")
+
+    def _extract(self, form: str, family: str) -> str:
+        with zipfile.ZipFile(os.path.join(os.path.dirname(__file__), "models.zip")) as models:
+            return models.extract(f"{form}_{family}.rknn", self._folder)
+
     def session(self, form: str = "plain", **options: Any) -> rz.Session:
-        return rz.Session(self.model(form), backend=self.backend, **options)
+        return rz.Session(self.model(form), backend=self.backend, **{"copying": False, **options})
 
     def image(self, shape: tuple[int, ...] = (1, *SHAPES["plain"][0], 3)) -> NDArray[np.uint8]:
         # Less contrast than it was calibrated on, so that no output saturates.
