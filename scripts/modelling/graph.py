@@ -70,6 +70,7 @@ class Model:
     custom_op: object = None
     output_type: int = onnx.TensorProto.FLOAT
     output_types: dict = field(default_factory=dict)  # by name, where they differ
+    uncut_inputs: list = field(default_factory=list)
     nodes: list = field(default_factory=list)
     weights: list = field(default_factory=list)
     outputs: dict = field(default_factory=dict)
@@ -117,12 +118,17 @@ class Model:
         self.output_types[name], self.outputs[name] = self.type_and_shape(name)
         return self
 
+    def cut_at(self, inner):
+        """Compile only what follows this inner tensor."""
+        self.uncut_inputs, self.inputs = self.inputs, [inner]
+        self.load.update(inputs=[inner.name], input_size_list=[inner.shape])
+
     def to_onnx(self):
         info, T = helper.make_tensor_value_info, onnx.TensorProto
         graph = helper.make_graph(
             self.nodes,
             self.name,
-            [info(i.name, ONNX_TYPES.get(i.kind, T.FLOAT), i.shape) for i in self.inputs],
+            [info(i.name, ONNX_TYPES.get(i.kind, T.FLOAT), i.shape) for i in self.uncut_inputs or self.inputs],
             [info(name, self.output_types.get(name, self.output_type), shape) for name, shape in self.outputs.items()],
             self.weights,
         )

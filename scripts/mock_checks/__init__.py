@@ -1,0 +1,1 @@
+"""The opt-in comparisons of the mock with real runtimes. See docs/mock.md."""
