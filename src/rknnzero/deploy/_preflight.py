@@ -27,11 +27,16 @@ def describe_board(facts: dict[str, Any], application: Application) -> list[str]
     ]
     if not facts["heaps"]:
         lines.append("no dma-heap can be opened, so sessions will use the runtime's memory (see device_group)")
+    return lines + slow_paths(facts, may_open_devices=bool(application.manifest.device_group))
+
+
+def slow_paths(facts: dict[str, Any], *, may_open_devices: bool) -> list[str]:
+    lines = []
     for node, work in ((_RGA, "scale and convert frames"), (_DECODER, "decode video")):
         if facts["nodes"].get(node) == "absent":
             lines.append(f"there is no {node}, so the CPU will {work}")
-        elif facts["nodes"].get(node) == "denied" and not application.manifest.device_group:
-            lines.append(f"{facts['user']} may not open {node}, so the CPU will {work}: set `device_group`")
+        elif facts["nodes"].get(node) == "denied" and not may_open_devices:
+            lines.append(f"{facts['user']} may not open {node}, so the CPU will {work} (see device_group)")
     return lines
 
 

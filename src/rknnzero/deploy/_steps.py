@@ -196,12 +196,8 @@ class Deployment:
         facts, group = self.board.facts, self.board.manifest.device_group
         if not group:
             return False
-        closed = facts["driver"] != "rknpu" or "denied" in (facts["nodes"][name] for name in self._cameras)
+        closed = facts["driver"] != "rknpu" or "denied" in facts["nodes"].values()
         return closed or facts["rule"] != _system_files.rule(group) or group not in facts["groups"]
-
-    @property
-    def _cameras(self) -> list[str]:
-        return self._application.vision.cameras if self._application.vision else []
 
     @property
     def needs_staging(self) -> bool:
@@ -236,6 +232,8 @@ class Deployment:
             board.connection.reconnect()
             board.survey(nodes=_preflight.nodes_of(self._application))
             _preflight.check(board.facts, self._application, may_open_devices=False)
+            notes = _preflight.slow_paths(board.facts, may_open_devices=False)
+            board.log += [note for note in notes if note not in board.log]
 
     def stage(self) -> None:
         if self.needs_staging:
