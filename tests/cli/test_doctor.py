@@ -15,6 +15,7 @@ import pytest
 
 import rknnzero as rz
 import rknnzero_sys
+from rknnzero import vision
 from rknnzero._board import linux
 from rknnzero.cli import main
 from support import models
@@ -80,6 +81,7 @@ def system(tmp_path, monkeypatch):
         else:
             monkeypatch.setenv("RKNNZERO_LIBRARY", str(library))
         monkeypatch.setattr(rz, "board_facts", functools.partial(rz.board_facts, tmp_path))
+        monkeypatch.setattr(vision, "rga_facts", lambda: vision.RgaFacts("1.3.3", ("RGA3",), False, None))
         monkeypatch.setattr(linux, "fcntl", SimpleNamespace(ioctl=ioctl))
         monkeypatch.setattr(linux, "open", refusing(open), raising=False)
         monkeypatch.setattr(os, "open", refusing(os.open))

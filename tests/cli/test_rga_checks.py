@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 
+from rknnzero.cli import _selftest
 from rknnzero.cli._doctor_rga import check_rga
 from rknnzero.cli._selftest import _network, _rga
 from rknnzero.vision._rga import device, task
+from support.command import answer
 
 
 @pytest.fixture(autouse=True)
@@ -78,3 +80,13 @@ def test_selftest_allows_for_rga3s_late_filter_and_no_more():
     for wrong in (np.roll(by_cpu, 4, 1), by_cpu[::-1], by_cpu[..., ::-1], by_cpu + 5):
         with pytest.raises(_network.WrongNumbersError):
             _rga.compare(wrong, by_cpu, "")
+
+
+@pytest.mark.emulated
+def test_both_commands_ask(monkeypatch):
+    pytest.importorskip("cv2")
+    monkeypatch.setattr(_selftest, "QUESTIONS", ["rga_pixels"])
+    assert [item["verdict"] for item in answer("selftest")["answers"]] == ["noted"]
+    monkeypatch.setenv("NPU_RGA", "denied")
+    assert [item["verdict"] for item in answer("selftest")["answers"]] == ["not available"]
+    assert {check["name"]: check["status"] for check in answer("doctor")["checks"]}["rga"] == "warn"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+from collections.abc import Iterator
 from typing import Any, Callable
 
 import numpy as np
@@ -15,6 +16,27 @@ from rknnzero_sys import constants as c
 from rknnzero_sys import ffi
 
 from ._network import CHANNELS, SHAPES, TOLERANCE, Bench, WrongNumbersError, check, error_of
+from ._rga import rga_frames, rga_pixels
+
+
+def _arenas(bench: Bench) -> Iterator[memory.Arena]:
+    """Tensors do not stay in the cached one on a kernel without partial syncs, so an uncached one follows."""
+    source = memory.default_source(bench.backend)
+    yield memory.Arena(source, 1 << 20)
+    try:
+        contiguous = isinstance(source, memory.DmaHeap) and "cma" in source.name
+        uncached = memory.DmaHeap(cached=False, contiguous=contiguous, below_4gib=True, backend=bench.backend)
+    except rz.AllocationError:
+        return
+    yield memory.Arena(uncached, 1 << 20)
+
+
+def _check_reads(bench: Bench, session: rz.Session, buffers: list[memory.Buffer]) -> None:
+    for buffer in buffers:
+        session.inputs[0].bind(buffer)
+        session.inputs[0].write(image := bench.image())
+        session.invoke()
+        check(session.outputs[0].numpy(), image)
 
 
 def own_memory(bench: Bench) -> None:
@@ -38,17 +60,21 @@ def converted(bench: Bench) -> None:
 
 def offsets(bench: Bench) -> None:
     """Does the NPU honour offsets in one dma-buf, also after a neighbour's descriptor is destroyed?"""
-    arena = memory.Arena(memory.default_source(bench.backend), 1 << 20)
-    with bench.session(allocator=arena) as second:
-        with bench.session(allocator=arena) as first:
-            bench.check_runs(first)
-        bench.check_runs(second)
+    for arena in _arenas(bench):
+        with bench.session(allocator=arena) as second:
+            with bench.session(allocator=arena) as first:
+                bench.check_runs(first)
+            bench.check_runs(second)
 
 
 def shared_scratch(bench: Bench) -> None:
     """Can two models keep weights in one arena and share its scratch?"""
-    options: Any = {"allocator": memory.Arena(memory.default_source(bench.backend), 4 << 20), "external": "all"}
-    with bench.session(**options) as first, bench.session("odd", input_dtypes="float32", **options) as second:
+    options: Any = {"input_dtypes": "float32", "external": "all"}
+    arena = rz.arena_for(bench.model(), bench.model("odd"), backend=bench.backend, **options)
+    with (
+        bench.session(allocator=arena, external="all") as first,
+        bench.session("odd", allocator=arena, **options) as second,
+    ):
         for session in 20 * (first, second):
             bench.check_runs(session, 1)
 
@@ -56,12 +82,8 @@ def shared_scratch(bench: Bench) -> None:
 def ring(bench: Bench) -> None:
     """Is a ring of foreign buffers read frame by frame?"""
     with bench.session() as session:
-        tensor, source = session.inputs[0], memory.default_source(bench.backend)
-        for buffer in 10 * [source.allocate(tensor.nbytes) for _ in range(4)]:
-            tensor.bind(buffer)
-            tensor.write(image := bench.image())
-            session.invoke()
-            check(session.outputs[0].numpy(), image)
+        source = memory.default_source(bench.backend)
+        _check_reads(bench, session, 10 * [source.allocate(session.inputs[0].nbytes) for _ in range(4)])
 
 
 def every_core(bench: Bench) -> None:
@@ -72,9 +94,34 @@ def every_core(bench: Bench) -> None:
             check(outputs[0], image)
 
 
+def live_cores(bench: Bench) -> None:
+    """Does each core that seems to be alive finish a job of its own?"""
+    with rz.Pool(bench.model(), backend=bench.backend) as pool:
+        count = pool.workers // 2  # its default is two for each live core
+    for core in range(count):
+        with bench.session(cores=core) as session:
+            bench.check_runs(session, 2)
+
+
+def high_memory(bench: Bench) -> None:
+    """Does the NPU read the plain `system` heap, which may lie above 4 GiB?"""
+    # Only inputs lie there: an NPU that cut an address short would write to someone else's memory.
+    with bench.session() as session, memory.DmaHeap("system", backend=bench.backend) as heap:
+        _check_reads(bench, session, [heap.allocate(session.inputs[0].nbytes) for _ in range(16)])
+
+
+def allocating_meanwhile(bench: Bench) -> None:
+    """Does a pool stay right while the runtime's memory is allocated and freed between its runs?"""
+    with rz.RuntimeMemory(backend=bench.backend) as source, rz.Pool(bench.model(), backend=bench.backend) as pool:
+        images = [bench.image() for _ in range(50)]
+        for outputs, image in zip(pool.map(images), images):
+            source.allocate(1 << 16).close()
+            check(outputs[0], image)
+
+
 def batches(bench: Bench) -> None:
     """Is every sample of a batch model right, in its own buffers and in an arena?"""
-    for allocator in (None, memory.Arena(memory.default_source(bench.backend), 1 << 20)):
+    for allocator in (None, *_arenas(bench)):
         with bench.session("batch", allocator=allocator) as session:
             bench.check_runs(session)
 
@@ -105,7 +152,11 @@ def fences(bench: Bench) -> str | None:
 
 def physical(bench: Bench) -> None:
     """With the IOMMU off, does the NPU take physical addresses?"""
-    with bench.session(allocator=memory.PhysicalHeap(backend=bench.backend)) as session:
+    try:
+        heap = memory.PhysicalHeap(backend=bench.backend)
+    except rz.AllocationError:  # cached, it needs partial syncs
+        heap = memory.PhysicalHeap(cached=False, backend=bench.backend)
+    with bench.session(allocator=heap) as session:
         bench.check_runs(session)
 
 
@@ -173,6 +224,8 @@ def load_and_close(bench: Bench) -> str:
 
 _ASKED: list[Callable[[Bench], str | None]] = [
     *(own_memory, cached_heap, converted, offsets, shared_scratch, ring, every_core, batches, dynamic_shapes),
+    *(live_cores, high_memory, allocating_meanwhile),
     *(skipped_flushes, fences, physical, matmul, native_rows, load_and_close),
+    *(rga_pixels, rga_frames),
 ]
 QUESTIONS = {question.__name__: question for question in _ASKED}
