@@ -44,7 +44,8 @@ class Descriptor:
 class Descriptors:
     """A cache, so that a ring of buffers is imported once. Use it under the context's lock."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, before_destroying: Callable[[], object] = lambda: None) -> None:
+        self._before_destroying = before_destroying
         # Not the context itself, which a pending sweep must not keep alive.
         self._runtime, self._handle, self._guard = context.runtime, context.handle, context.guard
         self._known: dict[tuple[Mapping, int], Descriptor] = {}
@@ -100,6 +101,7 @@ class Descriptors:
                 self._destroy(key)
 
     def _destroy(self, key: tuple[Mapping, int]) -> None:
+        self._before_destroying()
         self._runtime.rknn_destroy_mem(self._handle, self._known.pop(key).pointer)
 
 

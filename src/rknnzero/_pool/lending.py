@@ -16,10 +16,10 @@ from .._errors import StateError
 from .._named import Named
 from .._session.engine import Engine
 from .._session.session import Session
-from .._session.slot import Contents, Slot, known_contents
+from .._session.slot import Contents, Slot
 from .._session.tensor import Tensor
 from .._tensors.plans import Storage
-from ..memory._buffer import Buffer, lease_of, revoke, set_extent
+from ..memory._buffer import Buffer, lease_of, revoke, set_extent, set_label
 from ..memory._mapping import Lease
 
 View = tuple[Slot, "weakref.ref[Any]"]  # the reference lives as long as something of the call's shows the slot's memory
@@ -106,7 +106,7 @@ class LentTensor(Tensor):
         if slot not in loan.buffers or loan.buffers[slot].closed:
             lent, lease = buffer.slice(0, buffer.size), _Sublease(lease_of(buffer))
             set_extent(lent, buffer.size, lease)
-            known_contents[lent] = cast(Contents, _LentContents(slot.contents, loan))
+            set_label(lent, _LentContents(slot.contents, loan))
             loan.buffers[slot] = lent
             loan.views.append((slot, lease.alive))
         return loan.buffers[slot]
@@ -120,7 +120,7 @@ class LentTensor(Tensor):
     def _share(self) -> Buffer:
         shared = super()._share()
         if not self._slot.is_foreign:
-            known_contents[shared] = cast(Contents, _LentContents(self._slot.contents, self._loan))
+            set_label(shared, _LentContents(self._slot.contents, self._loan))
         return shared
 
 

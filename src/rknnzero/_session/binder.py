@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+from typing import Callable
+
+from rknnzero_sys import ffi
+
 from .._base.interrupts import uninterrupted
 from .._handover.caches import Step
 from .._handover.descriptors import Descriptor, Descriptors
@@ -20,6 +25,7 @@ class Binder:
         self._descriptors = descriptors
         self._stages_all = stages_all
         self._is_batch = loaded.description.batch_size > 1
+        self.can_repeat = not (self._is_batch or loaded.description.dynamic)  # whether a bind is one call
         inputs = [slot.plans for slot in slots if slot.is_input]
         self._switch = ShapeSwitch(loaded.context, inputs) if loaded.description.dynamic else None
         if self._switch and len(slots[0].plans) > 1:
@@ -46,6 +52,15 @@ class Binder:
         staged = [slot for slot in self._slots if slot.staged]
         before = [slot.stage_step() for slot in staged if slot.is_input]
         return before, [slot.stage_step() for slot in staged if not slot.is_input]
+
+    def repetition(self, slot: Slot) -> tuple[Step, Callable[[], int]]:
+        """Two calls that tell the runtime of the slot's descriptor again. The first undoes what it wrote last time."""
+        assert slot.descriptor is not None
+        context, attr, pristine = self._loaded.context, slot.bind_attr(), slot.bind_attr()
+        return (
+            functools.partial(ffi.memmove, attr, pristine, ffi.sizeof("rknn_tensor_attr")),
+            functools.partial(context.runtime.rknn_set_io_mem, context.handle, slot.descriptor.pointer, attr),
+        )
 
     def _needs_staging(self, slot: Slot, part: Buffer, is_foreign: bool) -> bool:
         return (

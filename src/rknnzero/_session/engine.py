@@ -16,13 +16,14 @@ from .._base.interrupts import uninterrupted
 from .._board.soc import core_count
 from .._errors import StateError
 from .._handover.caches import Caches, Range, Step
-from .._handover.descriptors import Descriptors
+from .._handover.descriptors import Descriptor, Descriptors
 from .._named import Named
 from .._runtime.calls import failure
 from .._runtime.context import Context
 from .._runtime.cores import assign_cores
 from .._tensors.feeding import store
-from ..memory._buffer import Buffer, may_view_a_buffer, revoke
+from ..memory._buffer import Buffer, may_view_a_buffer, move_slice, place_of, revoke
+from .arrangements import Arrangement, Arrangements, Move
 from .binder import Binder
 from .copier import Copier
 from .foreign import check_apart, check_memory
@@ -62,7 +63,8 @@ class Engine:
         self.shape_index = 0
         self.has_results = False
         self.late_steps: list[Step] = []  # what must happen before the CPU reads the outputs
-        self._descriptors = Descriptors(context)
+        self._arrangements = Arrangements()  # its current one is true while `_ready` is
+        self._descriptors = Descriptors(context, self._arrangements.forget)
         self._link: Binder | Copier | None = None
         self._scratch: Scratch | None = None
         self._turn: contextlib.AbstractContextManager[object] = _UNSHARED  # held by whoever uses a shared scratch
@@ -182,18 +184,63 @@ class Engine:
         if slot.is_flushed:
             self._ready = slot.is_flushed = False
 
-    @uninterrupted
     def bind(self, slot: Slot, buffer: Buffer, recheck: Step | None = None) -> None:
+        if recheck or not self.bind_again(slot, buffer):
+            self._bind_anew(slot, buffer, recheck)
+
+    def bind_again(self, slot: Slot, buffer: Buffer) -> bool:
+        """Repeat a bind that has passed every check in this arrangement. False, with nothing done, if none has."""
+        is_own = buffer is slot.own_buffer
+        move = self._arrangements.current.moves.get((slot, is_own, place_of(buffer)))
+        if move is None or not self._ready or slot.is_stale or slot.is_flushed:
+            return False
+        target, arriving, first, set_io_mem = move
+        leaving, part = slot.descriptor, slot.bound_slice
+        if leaving is None or part is None or arriving.root() is None:  # the last: a sweep is about to take it
+            return False
+        code = None
+        try:  # putting off Ctrl-C would cost more than all the rest
+            self._ready = False
+            for step in first:
+                step()
+            if code := set_io_mem():
+                raise failure("rknn_set_io_mem", code, f"for {slot.plan.name!r}")
+            leaving.users, arriving.users, slot.descriptor = 0, 1, arriving
+            move_slice(part, buffer, arriving.size)
+            slot.show(buffer, part)
+            slot.cpu_wrote, self.has_results = slot.cpu_wrote and is_own, self.has_results and slot.is_input
+            self._arrangements.current = target
+            self._before, self._after, self._job = target.steps
+            self._ready = True
+        except BaseException:
+            self._mend(slot, buffer if code == 0 else None, leaving, arriving)
+            raise
+        return True
+
+    @uninterrupted
+    def _mend(self, slot: Slot, accepted: Buffer | None, leaving: Descriptor, arriving: Descriptor) -> None:
+        """After `bind_again` was cut short: the slot has one buffer or the other, and is bound before the next run."""
+        self._ready, leaving.users, arriving.users, slot.descriptor = False, 0, 1, None
+        self._descriptors.release(arriving, refused=True)
+        if accepted is not None:
+            slot.show(accepted, accepted.slice(0, arriving.size))
+            slot.forget_views()
+            self.has_results = self.has_results and slot.is_input
+
+    @uninterrupted
+    def _bind_anew(self, slot: Slot, buffer: Buffer, recheck: Step | None) -> None:
         loaded = self.check_open()
         part = buffer.slice(0, min(buffer.size, slot.bind_size))
         if buffer is not slot.own_buffer:
             check_memory(part, slot, loaded)
             check_apart(part, slot, self.inputs, self.outputs, self._scratch.buffer if self._scratch else None)
-        if not slot.is_input:  # lines left dirty by the buffer's last user must not land on the NPU's result
-            for step in self._caches.steps([Range.of(part, part.size)]):
-                step()
+        # Lines left dirty by the buffer's last user must not land on the NPU's result.
+        flushes = [] if slot.is_input else self._caches.steps([Range.of(part, part.size)])
+        for step in flushes:
+            step()
         assert self._link is not None
         self._lose_track(slot)
+        origin = self._arrangements.current if self._ready and not slot.staged else None
         self._ready = False
         self._link.attach(slot, part, self.shape_index, is_foreign=buffer is not slot.own_buffer)
         slot.show(buffer, part)
@@ -201,6 +248,24 @@ class Engine:
         slot.cpu_wrote = slot.cpu_wrote and not slot.is_foreign
         if not slot.is_input:
             self.has_results = False
+        if target := self._enter_arrangement():
+            self._before, self._after, self._job = target.steps
+            self._ready = True
+            if origin and slot.descriptor and not slot.staged:
+                assert isinstance(self._link, Binder)
+                restore, set_io_mem = self._link.repetition(slot)
+                move = Move(target, slot.descriptor, [*flushes, restore], set_io_mem)
+                self._arrangements.add(origin, (slot, not slot.is_foreign, place_of(buffer)), move)
+
+    def _enter_arrangement(self) -> Arrangement | None:
+        if not (self.takes_shortcuts and isinstance(self._link, Binder) and self._link.can_repeat):
+            return None
+        slots, unprepared = self.inputs + self.outputs, self._prepare_and_run
+        return self._arrangements.enter(slots, ([], [], unprepared), tracks_cpu_writes=not self.options.flush_inputs)
+
+    def _prepare_and_run(self) -> int:
+        self._prepare()
+        return self._job()
 
     @uninterrupted
     def renew(self, slot: Slot) -> None:
@@ -218,7 +283,8 @@ class Engine:
             raise
         slot.leave_block()
         slot.use_shape(self.shape_index)
-        slot.cpu_wrote = slot.is_input
+        slot.cpu_wrote, self._ready = slot.is_input, False
+        self._arrangements.forget()
         revoke(old)
 
     def reset(self) -> None:
@@ -272,6 +338,7 @@ class Engine:
 
     def _prepare(self) -> None:
         self.check_open()
+        self._ready = False
         assert self._link is not None
         copies_in, copies_out = self._link.prepare(self.shape_index)
         caches, options, scratch = self._caches, self.options, self._scratch
@@ -289,6 +356,8 @@ class Engine:
         self._turn = (scratch and scratch.lock) or _UNSHARED
         is_bare = not self._before and not self._after and self._turn is _UNSHARED
         self._job = self._rknn_run if is_bare else self._run_with_steps
+        if arrangement := self._enter_arrangement():
+            arrangement.steps = self._before, self._after, self._job
         self._ready = True
 
     def _tear_down(self) -> None:
@@ -296,6 +365,7 @@ class Engine:
         self._ready = self.has_results = False
         self._before, self._after, self._job = [], [], self._rknn_run
         self.late_steps.clear()
+        self._arrangements.forget()
         try:
             self._descriptors.clear()
         finally:

@@ -16,7 +16,7 @@ from .._formats.quantization import quantize_into
 from .._handover.descriptors import Descriptor
 from .._tensors.plans import Plan
 from .._tensors.reading import reader
-from ..memory._buffer import Buffer, pin, revoke, unpin
+from ..memory._buffer import Buffer, pin, revoke, set_label, unpin
 
 ANCHOR_OFFSET = 128  # where the descriptor of `Engine._anchor_imports` starts in a tensor's own buffer
 
@@ -31,15 +31,14 @@ def _lives(reference: weakref.ref[Array]) -> bool:
 
 
 class Contents:
-    """What a tensor's own buffer holds now. Whoever binds that buffer keeps this, and not the tensor's session."""
+    """What a tensor's own buffer holds now. Whoever binds that buffer keeps this, and not the tensor's session.
+
+    It is the buffer's label, so that a bind to another tensor can be checked in full.
+    """
 
     def __init__(self, plans: list[Plan]) -> None:
         self.storage = plans[0].storage
         self.can_change = len(plans) > 1
-
-
-# Of the buffers that came from a tensor, so that binding one to another tensor can be checked in full.
-known_contents: weakref.WeakKeyDictionary[Buffer, Contents] = weakref.WeakKeyDictionary()
 
 
 class Slot:
@@ -112,19 +111,20 @@ class Slot:
         self.show(own_buffer, own_buffer.slice(0, self.bind_size))
 
     def show(self, buffer: Buffer | None, bound_slice: Buffer | None) -> None:
-        if self.users_buffer is not None and self.is_foreign:
+        if self.users_buffer is not None and self.users_buffer is not self.own_buffer:
             unpin(self.users_buffer, self)
         if buffer is not None:
             pin(buffer, self)
         self.users_buffer, self.bound_slice = buffer, bound_slice
-        self._forget_views()
+        if self.view is not None or self._lent is not None or self.notes:
+            self.forget_views()
 
     def use_shape(self, index: int) -> None:
         self.plan = self.plans[index]
-        self._forget_views()
+        self.forget_views()
         self.contents.storage = self.plan.storage
         if self.own_buffer is not None:
-            known_contents[self.own_buffer] = self.contents
+            set_label(self.own_buffer, self.contents)
 
     def bind_attr(self) -> Any:
         """The `rknn_tensor_attr` for `rknn_set_io_mem`. A copy each time, since the runtime may write to it."""
@@ -168,7 +168,7 @@ class Slot:
         self.read = reader(self.array(), self.plan)
         return self.read()
 
-    def _forget_views(self) -> None:
+    def forget_views(self) -> None:
         self.view, self.read, self.shortcuts = None, self._read_first, {}
         self._lent = self.notes = None
 

@@ -11,16 +11,16 @@ import numpy as np
 
 from .._base.arrays import Array, ArrayLike
 from .._base.checks import whole_number
-from .._base.guard import exclusive
+from .._base.guard import exclusive, forks
 from .._errors import InputError, StateError
 from .._formats.quantization import Quantization
 from .._tensors import cells, reading
 from .._tensors.feeding import as_array, conform, store
-from ..memory import Buffer
+from ..memory._buffer import Buffer, label_of, set_label
 from .edit import Edit, Result, run_edit
 from .engine import Engine
 from .foreign import check_contents
-from .slot import Slot, known_contents
+from .slot import Slot
 
 _ALL = slice(None)
 
@@ -189,20 +189,32 @@ class Tensor:
             count = math.prod(self.shape) // self.shape[axis]
             raise InputError(f"{self.name!r} has {count} cells, and a position lies outside them") from None
 
-    @exclusive
     def bind(self, buffer: Buffer | Tensor, row_pitch: int | None = None) -> None:
         """Use someone else's memory from the next run on. It must be laid out as `array` is.
 
         Give `row_pitch` where the producer has one, so that a mismatch is refused. Another tensor, or its `buffer`,
         is checked in full.
         """
+        guard, slot = self._guard, self._slot  # `exclusive`, written out: a ring of buffers makes this a hot path
+        try:
+            if forks or guard.forked or guard.pending or guard.held_by_this_thread():
+                guard.make_way_once()
+            with guard.lock:
+                fits = row_pitch is None or (type(row_pitch) is int and row_pitch == slot.plan.storage.row_pitch)
+                if not (fits and type(buffer) is Buffer and self._engine.bind_again(slot, buffer)):
+                    self._check_and_bind(buffer, row_pitch)
+        finally:
+            if guard.pending:
+                guard.drain()
+
+    def _check_and_bind(self, buffer: Buffer | Tensor, row_pitch: int | None) -> None:
         self._engine.check_open()
         if isinstance(buffer, Tensor):
             buffer = buffer._share()  # noqa: SLF001
         if not isinstance(buffer, Buffer):
             raise InputError(f"bind takes a Buffer, not {type(buffer).__name__}. Use Buffer.from_fd(fd), or write()")
         pitch = None if row_pitch is None else whole_number("row_pitch", row_pitch, 1)
-        ours, theirs = self._slot.contents, known_contents.get(buffer)
+        ours, theirs = self._slot.contents, label_of(buffer)
         check = functools.partial(check_contents, self.name, ours, theirs, pitch)
         check()
         can_change = ours.can_change or (theirs is not None and theirs.can_change)
@@ -235,7 +247,7 @@ class Tensor:
             raise StateError("this session is closed")
         self._guard.defer(functools.partial(self._engine.expose, self._slot))
         shared = buffer.slice(0, buffer.size)
-        known_contents[shared] = self._slot.contents
+        set_label(shared, self._slot.contents)
         return shared
 
     def _channel_axis(self, axis: int) -> int:

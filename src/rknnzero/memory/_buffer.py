@@ -33,7 +33,7 @@ class Buffer(DeviceMemory):
     never points at memory that was unmapped or given to someone else.
     """
 
-    __slots__ = ("__weakref__", "_held", "_kernel", "_offset", "_owner", "_pins", "_size")
+    __slots__ = ("__weakref__", "_held", "_kernel", "_label", "_offset", "_owner", "_pins", "_size")
 
     def __init__(self) -> None:
         raise InputError("get a Buffer from an allocator or from Buffer.from_fd()")
@@ -45,7 +45,7 @@ class Buffer(DeviceMemory):
         self._offset = offset
         self._size = size
         self._kernel = kernel
-        self._owner = None
+        self._owner = self._label = None
         self._pins = set()
         return self
 
@@ -54,6 +54,7 @@ class Buffer(DeviceMemory):
     _size: int
     _kernel: Kernel | None  # None: the default backend's, chosen when it is needed
     _owner: object  # the allocator that handed it out
+    _label: Any  # what it holds, where the layers above know
     _pins: set[object]  # the tensors that it is bound to
 
     @classmethod
@@ -274,6 +275,27 @@ def kernel_of(buffer: Buffer) -> Kernel | None:
 
 def owner_of(buffer: Buffer) -> object:
     return buffer._owner
+
+
+def label_of(buffer: Buffer) -> Any:
+    return buffer._label
+
+
+def set_label(buffer: Buffer, label: object) -> None:
+    buffer._label = label
+
+
+def place_of(buffer: Buffer) -> object:
+    """Equal for open buffers that no check can tell apart, and None for a closed one. It holds no lease."""
+    held = buffer._held
+    if held is None or not weakref.getweakrefcount(held[1]):
+        return None
+    return held[0], buffer._offset, buffer._size, buffer._label
+
+
+def move_slice(part: Buffer, buffer: Buffer, size: int) -> None:
+    """Make `part` a slice of the start of `buffer` instead. Its views stay where they were."""
+    part._held, part._offset, part._size, part._kernel = buffer._held, buffer._offset, size, buffer._kernel
 
 
 def pin(buffer: Buffer, tensor: object) -> None:
