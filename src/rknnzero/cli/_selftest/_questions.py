@@ -106,7 +106,7 @@ def live_cores(bench: Bench) -> None:
 def high_memory(bench: Bench) -> None:
     """Does the NPU read the plain `system` heap, which may lie above 4 GiB?"""
     # Only inputs lie there: an NPU that cut an address short would write to someone else's memory.
-    with bench.session() as session, memory.DmaHeap("system", backend=bench.backend) as heap:
+    with memory.DmaHeap("system", backend=bench.backend) as heap, bench.session() as session:
         _check_reads(bench, session, [heap.allocate(session.inputs[0].nbytes) for _ in range(16)])
 
 
