@@ -74,8 +74,8 @@ def story(backend, name, options, seed):
 @pytest.mark.parametrize(
     ("name", "options"),
     [
-        ("two_images_i8", {}),
-        ("two_images_i8", {"flush_inputs": False, "flush_outputs": False}),
+        ("two_in_two_out_i8", {}),
+        ("one_image_i8", {"flush_inputs": False, "flush_outputs": False}),
         ("cpu_only_pair_fp16", {}),
     ],
 )
