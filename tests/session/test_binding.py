@@ -214,3 +214,32 @@ def test_a_buffer_handed_to_a_device_after_a_run_has_no_dirty_lines():
         assert bytes(mock.device_read(session.outputs[0].buffer))[: first.nbytes] == first.tobytes()
         mock.device_write(session.inputs[0].buffer, X)
         models.assert_close([result(session)], EXPECTED)
+
+
+def test_a_buffer_can_be_an_input_then_an_output_then_an_input(backend):
+    name = "cpu_only_2d_fp16"
+    (values,), expected = models.reference(name)
+    with rz.Session(models.path(name), backend=backend, input_dtypes="native") as session:
+        fed, result = session.inputs[0], session.outputs[0]
+        with memory.default_source(backend).allocate(max(fed.nbytes, result.nbytes)) as buffer:
+            for tensor in (fed, result, fed, result):
+                tensor.bind(buffer)
+                fed.write(values)
+                session.invoke()
+                models.assert_close([result.numpy()], expected)
+                tensor.unbind()
+        models.check(session, name)
+
+
+def test_one_buffer_can_feed_two_inputs(backend):
+    with rz.Session(models.case("forty_inputs"), backend=backend) as session:
+        size = session.inputs[0].nbytes
+        with memory.default_source(backend).allocate(size) as buffer:
+            for tensor in session.inputs[:2]:
+                tensor.bind(buffer)
+            for value in (1, -2):
+                session.inputs[0].write(np.full(session.inputs[0].shape, value, np.float32))
+                session.invoke()
+                for tensor in session.outputs[:2]:
+                    np.testing.assert_allclose(tensor.numpy(), 1 / (1 + np.exp(-value)), atol=2e-3)
+            session.close()
