@@ -107,6 +107,10 @@ def pose(size, classes, boxes, count=17):
     return [*outputs, points]
 
 
+def split_pose(size, classes, boxes):
+    return [*split(size, classes, boxes, bins=1), pose(size, classes, boxes)[-1]]
+
+
 def scored(box, classes):
     """An objectness and the classes' scores, whose product is its confidence."""
     values = np.zeros(1 + classes)
@@ -169,6 +173,7 @@ FAMILIES = {
     "ppyoloe": (None, functools.partial(split, bins=17, coarsest_first=True)),
     "segmentation": (None, segmentation),
     "pose": (None, pose),
+    "split pose": (None, split_pose),
     "ultralytics": (None, single),
     "retinaface": ("retinaface", retinaface),
 }

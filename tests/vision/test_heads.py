@@ -51,14 +51,14 @@ def test_planted_boxes_come_back(family, size, classes, int8):
         assert_found(vision.Head(session.description, kind).read(outputs=arrays), boxes, pixels=0.01)
 
 
-@pytest.mark.parametrize(("family", "count"), [("pose", 17), ("retinaface", 5)])
+@pytest.mark.parametrize(("family", "count"), [("pose", 17), ("split pose", 17), ("retinaface", 5)])
 def test_keypoints_are_in_the_pictures_pixels(family, count):
     (kind, plant), boxes = FAMILIES[family], boxes_for(1)
     placement = vision.Placement((100, 0, 420, 256), (0, 0, *SIZE), (500, 256), SIZE, "cpu")
     found = read(plant(SIZE, 1, boxes), kind, placement=placement)
     expected = np.array([boxes[number].points(count) for number in (1, 0, 2)])
     np.testing.assert_allclose(found.keypoints[..., :2], expected[..., :2] * 2 + (100, 0), atol=1.5)
-    np.testing.assert_allclose(found.keypoints[..., 2], expected[..., 2] if family == "pose" else 1, atol=0.01)
+    np.testing.assert_allclose(found.keypoints[..., 2], expected[..., 2] if "pose" in family else 1, atol=0.01)
     assert read(plant(SIZE, 1, []), kind, int8=False).keypoints.shape == (0, count, 3)
 
 

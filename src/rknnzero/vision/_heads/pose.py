@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import math
-import warnings
 from collections.abc import Sequence
-
-import numpy as np
 
 from .distances import Distances
 from .family import NOTHING, Candidates, Cells, Family, Floats, Indices, MismatchError, Model
 from .grids import Grids
-from .scores import COARSEST_STEP, Scores
+from .keypoints import Keypoints
+from .scores import Scores
 
 _EXPECTED = "for each scale a map of 64 + classes channels, and then keypoints of the shape (k, 3, cells)"
 _BOX_CHANNELS = 64
@@ -22,20 +19,14 @@ class Pose(Family):
     unmistakable = True
 
     def __init__(self, model: Model) -> None:
-        *maps, self._points = model.outputs
+        *maps, points = model.outputs
         self._grids = Grids(model, maps, _EXPECTED)
         self.classes = self._grids.channels[0] - _BOX_CHANNELS
-        shape = self._points.shape
-        if len(self._grids.channels) > 1 or self.classes < 1 or shape[1:] != (3, self._grids.count):
+        if len(self._grids.channels) > 1 or self.classes < 1 or points.shape[1:] != (3, self._grids.count):
             raise MismatchError(_EXPECTED)
         self._scores = Scores(model, maps, logits=True)
         self._distances = Distances(self._grids, _BOX_CHANNELS // 4)
-        if self._points.step > COARSEST_STEP:
-            warnings.warn(
-                f"the keypoints' confidences share one int8 scale with pixels in output {self._points.name!r}, so "
-                "they were lost and are given as NaN. Compile that output as float16, by hybrid quantisation",
-                stacklevel=2,
-            )
+        self._points = Keypoints(points)
 
     def candidates(self, outputs: Sequence[Cells]) -> Candidates:
         cells, values = self._grids.passing(outputs, self._scores.threshold, _CLASSES)
@@ -46,9 +37,4 @@ class Pose(Family):
         return Candidates(self._distances.boxes(values[rows, :_BOX_CHANNELS], cell), confidence, class_id, cell)
 
     def keypoints(self, outputs: Sequence[Cells], cells: Indices) -> Floats:
-        positions = (cells[:, None] + np.arange(3) * self._grids.count).reshape(-1)
-        values = outputs[self._points.position].cells(positions)
-        points: Floats = values.reshape(len(cells), 3, self._points.shape[0]).transpose(0, 2, 1).copy()
-        if self._points.step > COARSEST_STEP:
-            points[..., 2] = math.nan
-        return points
+        return self._points.at(outputs, cells)

@@ -1,4 +1,4 @@
-"""The split head of YOLOv6, v8, v10, YOLO11 and PP-YOLOE, and v8's segmentation."""
+"""The split head of YOLOv6, v8, v10, YOLO11 and PP-YOLOE, with any masks or keypoints."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from .distances import Distances
 from .family import NOTHING, Candidates, Cells, Family, Floats, Indices, MismatchError, Model, Output, joined
 from .grids import Grids, Scale
+from .keypoints import Keypoints
 from .scores import Scores
 
 _EXPECTED = "for each scale a map of boxes, one of classes, perhaps their sum, and perhaps mask coefficients"
@@ -16,10 +17,12 @@ _USUAL_BOX_CHANNELS = (4, 64, 68)
 class Split(Family):
     def __init__(self, model: Model) -> None:
         self._prototypes: Output | None = None
+        points: Output | None = None
         try:
             self._grids = Grids(model, model.outputs, _EXPECTED)
         except MismatchError:
-            self._grids, self._prototypes = Grids(model, model.outputs[:-1], _EXPECTED), model.outputs[-1]
+            self._grids, last = Grids(model, model.outputs[:-1], _EXPECTED), model.outputs[-1]
+            points, self._prototypes = (last, None) if last.shape[1:] == (3, self._grids.count) else (None, last)
         channels = self._grids.channels
         if self._prototypes:
             if len(self._prototypes.shape) != 3 or self._prototypes.shape[0] != channels[-1]:
@@ -32,6 +35,7 @@ class Split(Family):
         self.unmistakable = box_channels in _USUAL_BOX_CHANNELS or self.classes not in _USUAL_BOX_CHANNELS
         self._scores = Scores(model, self._grids.nth_maps(1))
         self._distances = Distances(self._grids, box_channels // 4)
+        self._points = Keypoints(points) if points else None
         self._plan = [
             (scale.first, scale.maps[0].position, scale.maps[1].position, *self._gate(scale, len(channels) == 3))
             for scale in self._grids.scales
@@ -59,6 +63,9 @@ class Split(Family):
         rows, confidence, class_id = self._scores.best(joined(classes))
         cell = joined(cells)[rows]
         return Candidates(self._distances.boxes(joined(boxes).take(rows, 0), cell), confidence, class_id, cell)
+
+    def keypoints(self, outputs: Sequence[Cells], cells: Indices) -> Floats | None:
+        return self._points.at(outputs, cells) if self._points else None
 
     def mask_parts(self, outputs: Sequence[Cells], cells: Indices) -> tuple[Floats, Output] | None:
         return (self._grids.gather(outputs, -1, cells), self._prototypes) if self._prototypes else None
