@@ -54,7 +54,7 @@ def _run(arguments: list[str]) -> int:
     def fail(code: int, kind: str, message: str) -> int:
         report("error", message, "bold red")
         if "--json" in (arguments[: arguments.index("--")] if "--" in arguments else arguments):
-            print_json({"error": {"type": kind, "message": message}})
+            print_json({"error": {"type": kind, "message": message}}, one_line=True)  # it may end a stream of lines
         return int(code)
 
     warnings.showwarning = lambda message, *_, **__: warn(str(message))

@@ -88,9 +88,9 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], inden
         out.print(line, soft_wrap=True)
 
 
-def print_json(result: Mapping[str, Any]) -> None:
+def print_json(result: Mapping[str, Any], one_line: bool = False) -> None:
     """Print a command's whole result. Named tuples become objects, and NaN and infinities null."""
-    print(json.dumps(_jsonable({"version": JSON_VERSION, **result}), indent=2, allow_nan=False))
+    print(json.dumps(_jsonable({"version": JSON_VERSION, **result}), indent=None if one_line else 2, allow_nan=False))
 
 
 def _jsonable(value: Any) -> Any:
@@ -108,14 +108,15 @@ def _jsonable(value: Any) -> Any:
 
 
 @contextlib.contextmanager
-def progress(description: str, total: float | None = None) -> Iterator[Callable[..., None]]:
+def progress(description: str, total: float | None = None, counted: bool = False) -> Iterator[Callable[..., None]]:
     """Show a bar on stderr, if that is a terminal. Yields `advance(amount=1)`. Print results after the block."""
     if not sys.stderr.isatty():
         yield lambda amount=1: None
         return
-    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+    done = MofNCompleteColumn() if counted else TaskProgressColumn()
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), done, TimeElapsedColumn()
     with Progress(
         *columns, console=console(stderr=True), transient=True, redirect_stdout=False, refresh_per_second=4
     ) as bar:

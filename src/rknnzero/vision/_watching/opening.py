@@ -51,8 +51,8 @@ def is_named(source: Any) -> bool:
 def name_of(source: Any, position: int) -> str:
     if isinstance(source, (str, os.PathLike)):
         return without_secrets(os.fsdecode(source))
-    if isinstance(source, Source):
-        return source.name
+    if isinstance(name := getattr(source, "name", None), str):
+        return name if isinstance(source, Source) else without_secrets(name)
     return f"/dev/video{source}" if is_named(source) else f"source {position}"
 
 
