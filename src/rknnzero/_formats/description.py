@@ -58,6 +58,23 @@ class TensorDescription(NamedTuple):
         return kept + values[:1] * (len(values) - len(kept))
 
 
+def lost_normalisation(tensor: TensorDescription) -> Optional[str]:
+    if (tensor.applied_mean, tensor.applied_std) == (tensor.mean or None, tensor.std or None):
+        return None
+    which = "every channel after the fourth" if len(tensor.shape) == 4 else "all of an input that is not 4-D"
+    return (
+        f"Input {tensor.name!r} may not be normalised as it was configured: runtimes 1.5.2 and 1.6.0 give the first "
+        f"mean and std to {which}. Normalise it in the graph instead."
+    )
+
+
+def source_offset(tensor: TensorDescription) -> Optional[int]:
+    """If the source model has it as quantised integers, by how much they exceed the stored ones."""
+    if tensor.scale is None or tensor.dtype != "int8":
+        return None
+    return {"int8": 0, "uint8": 128}.get(tensor.source_dtype or "")
+
+
 class ModelDescription(NamedTuple):
     format: int
     toolkit_version: str

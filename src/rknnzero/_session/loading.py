@@ -15,7 +15,7 @@ from .._base.fds import check_spare_fds
 from .._base.log import log_warning
 from .._board.soc import family, is_known
 from .._errors import Error, InputError, ModelError, UnsupportedError
-from .._formats.description import ModelDescription, describe
+from .._formats.description import ModelDescription, describe, lost_normalisation
 from .._formats.model_file import PathOrBytes
 from .._formats.origin import Origin
 from .._handover.caches import keeps_cpu_writes
@@ -96,6 +96,9 @@ def load(
     soc = backend.kernel.soc()
     _check_runnable(description, options, soc)
     if not only_to_measure:
+        if backend.name != "mock":  # which says so itself
+            for lost in filter(None, map(lost_normalisation, description.inputs)):
+                log_warning("%s", lost)
         allocator = chosen_allocator(options.allocator, backend)
         options = options._replace(allocator=allocator, external="io" if allocator is None else options.external)
     flags = options.init_flags(backend.runtime) | extra_flags

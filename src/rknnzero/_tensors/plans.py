@@ -14,7 +14,7 @@ from rknnzero_sys import constants as c
 
 from .._errors import InputError, ModelError, UnsupportedError
 from .._formats.attr import DTYPES, LAYOUTS, Attr
-from .._formats.description import TensorDescription
+from .._formats.description import TensorDescription, source_offset
 from .._formats.quantization import Quantization, quantization_of
 
 NATIVE = "native"
@@ -107,7 +107,7 @@ def plan_input(attr: Attr, native: Attr, described: TensorDescription | None, wa
         is_bytes = plan.storage.dtype == np.uint8 and plan.storage.layout in ("NHWC", "NCHW")
         return plan._replace(takes_pixels=is_bytes and is_picture(attr))
     if wanted is None:
-        bind_type = c.RKNN_TENSOR_UINT8 if _takes_pixels(attr, described, quantization) else c.RKNN_TENSOR_FLOAT32
+        bind_type = c.RKNN_TENSOR_UINT8 if _takes_bytes(attr, described, quantization) else c.RKNN_TENSOR_FLOAT32
     elif (bind_type := _type_of(wanted, name)) not in _CONVERTED_BY_RUNTIME:
         raise InputError(
             f"input {name!r} can be uint8, float16 or float32, not {DTYPES[bind_type]}. For data that is already "
@@ -121,13 +121,20 @@ def plan_input(attr: Attr, native: Attr, described: TensorDescription | None, wa
     if len(attr.dims) == 1:  # asked to convert a 1-D input, the runtime takes its size from uninitialised memory
         if described and (any(described.mean or ()) or any(std != 1 for std in described.std or ())):
             raise UnsupportedError(f"the runtime cannot normalise the 1-D input {name!r}. Make it '{NATIVE}'")
-        plan = _pass_through(attr, native, quantization)
+        offset = source_offset(described) if described else None
+        plan = _pass_through(attr, native, quantization if offset is None else Quantization(1, -offset))
         preferred = max(plan.preferred_size, storage.size)
-        return plan._replace(storage=storage, native_stage=plan.storage, zero_copy=False, preferred_size=preferred)
+        return plan._replace(
+            quantization=quantization,
+            storage=storage,
+            native_stage=plan.storage,
+            zero_copy=False,
+            preferred_size=preferred,
+        )
     fused = attr.type == c.RKNN_TENSOR_INT8 and bind_type == c.RKNN_TENSOR_UINT8 and native.fmt == c.RKNN_TENSOR_NHWC
     preferred = max(storage.size, attr.size_with_stride)
     # Only a calibrated range can show that a model wants other values than pixels, and uint8 overrules it.
-    in_range = bind_type == c.RKNN_TENSOR_UINT8 or quantization is None or _takes_pixels(attr, described, quantization)
+    in_range = bind_type == c.RKNN_TENSOR_UINT8 or quantization is None or _takes_bytes(attr, described, quantization)
     pixels = in_range and is_picture(attr)
     return Plan(attr, quantization, storage, bind_type, _fmt(attr), False, fused, preferred, takes_pixels=pixels)
 
@@ -208,8 +215,10 @@ def is_picture(attr: Attr) -> bool:
     return _layout(attr) != "UNDEFINED" and len(attr.dims) == 4 and _nchw(attr)[1] in _IMAGE_CHANNELS
 
 
-def _takes_pixels(attr: Attr, described: TensorDescription | None, quantization: Quantization | None) -> bool:
-    """Whether raw values run to about 255, going by mean and std or by the calibrated range."""
+def _takes_bytes(attr: Attr, described: TensorDescription | None, quantization: Quantization | None) -> bool:
+    """Whether raw values run to about 255, going by the source's type, by mean and std or by the calibrated range."""
+    if described and described.source_dtype in ("uint8", "int8"):
+        return described.source_dtype == "uint8"
     if len(attr.dims) != 4 or _nchw(attr)[1] not in _IMAGE_CHANNELS:
         return False
     if described is None or not described.mean or not described.std:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from .._formats.description import TensorDescription
+from .._formats.description import TensorDescription, lost_normalisation
 from .._formats.model_file import DECLARED_FORMAT
 from ._endings import scale_doubt
 from ._facts import Facts
@@ -37,13 +37,8 @@ def unknown(tensor: TensorDescription, *, is_input: bool, shapes: int) -> str | 
 def doubts(facts: Facts, outline: Outline) -> Iterator[str]:
     model = facts.description
     for tensor in model.inputs:
-        if (tensor.applied_mean, tensor.applied_std) != (tensor.mean, tensor.std):
-            which = "every channel after the fourth" if len(tensor.shape) == 4 else "all of an input that is not 4-D"
-            yield (
-                f"Input {tensor.name!r} is not normalised as it was configured. Runtimes 1.5.2 and 1.6.0 give the "
-                f"first mean and std to {which}, and so does the mock. Normalise it in the graph, or record the "
-                "model on a board to see what its runtime does."
-            )
+        if lost := lost_normalisation(tensor):
+            yield f"{lost} The mock does as they do. A recording shows what a board's runtime does."
     if model.format == DECLARED_FORMAT:
         return
     reasons: dict[str, list[str]] = {}

@@ -94,6 +94,9 @@ def _open_session(path: str, description: ModelDescription) -> Any:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # Failures reach the caller as exceptions.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # Its fused integer operators saturate on x86 CPUs without VNNI, which spoils a source that came quantised.
+    options.add_session_config_entry("session.disable_quant_qdq", "1")
+    options.add_session_config_entry("session.x64quantprecision", "1")
     try:
         graph = cut(path, description.inputs, description.outputs) if _is_cut(path, description) else path
         return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])

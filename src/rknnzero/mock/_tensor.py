@@ -10,7 +10,7 @@ from rknnzero_sys import constants as c
 
 from .._base.arrays import Array
 from .._formats.attr import DTYPES
-from .._formats.description import TensorDescription
+from .._formats.description import TensorDescription, source_offset
 from ._layout import Layout
 from ._socs import Soc
 
@@ -73,10 +73,7 @@ class Tensor(NamedTuple):
 
     @property
     def source_offset(self) -> int | None:
-        """If the source model has it as quantised integers, by how much they exceed the stored ones."""
-        if self.description.scale is None or self.dtype != np.int8:
-            return None
-        return {"int8": 0, "uint8": 128}.get(self.description.source_dtype or "")
+        return source_offset(self.description)
 
     @property
     def scale(self) -> float:

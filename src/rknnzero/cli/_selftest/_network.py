@@ -57,7 +57,9 @@ class Bench:
     def model(self, form: str = "plain") -> str:
         path = self._extract(form, self._family)
         if not isinstance(self.backend, str):
-            self.backend.add_model(path, function=convolve)
+            # A convolution comes last, so the file's scale is the true one.
+            scales = {tensor.name: {"scale": tensor.scale} for tensor in rz.describe(path).outputs if tensor.scale}
+            self.backend.add_model(path, function=convolve, tensors=scales)
         return path
 
     def model_for_another_soc(self) -> str:
