@@ -54,7 +54,7 @@ def fitted(array, shape, dtype=None):
     if dtype is None or array.dtype.name not in ("float32", "uint8", "int8"):
         return array
     if np.dtype(dtype).kind != "f":
-        array = np.clip(np.rint(array.astype(np.float32)), np.iinfo(dtype).min, np.iinfo(dtype).max)
+        array = np.clip(np.trunc(array.astype(np.float32)), np.iinfo(dtype).min, np.iinfo(dtype).max)
     return array.astype(dtype)
 
 

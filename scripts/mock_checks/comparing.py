@@ -28,7 +28,7 @@ TOLERANCE = 0.05  # of the largest value. The mock does not round inside the net
 MOST_OUTLIERS = 0.1  # as a share of the values
 MOST_FLIPS = 0.35  # Rounding decides ties between the classes of an ArgMax, which here are close.
 AS_USERS_HAVE_IT = ("session", "session, float outputs")  # For the others, the mock is told of CPU layers.
-_LACKS = re.compile(r"unsupport|not support|is undefine|Verify ModelBuffer|rknpu hardware|rknpu target", re.I)
+_LACKS = re.compile(r"unsupport|not support|is undefine|Verify ModelBuffer|rknpu hardware|rknpu target|size\(-", re.I)
 _FAILURES = ("failed", "raised", "crashed")
 
 
@@ -44,8 +44,15 @@ def built_facts(model):
 
 
 def is_cpu_only(model):
-    """Only these compute on the emulated board."""
-    return all(layer.endswith("CPU") for layer in built_facts(model)["layers"])
+    """Only these compute on the emulated board. A float16 convolution on an old runtime's CPU writes nothing."""
+    layers = built_facts(model)["layers"]
+    in_floats = "Conv CPU" in layers and all(tensor.scale is None for tensor in _tensors(model))
+    return all(layer.endswith("CPU") for layer in layers) and not in_floats
+
+
+def _tensors(model):
+    about = rz.describe(model)
+    return about.inputs + about.outputs
 
 
 def ask_mock(question, model, *, on_cpu=(), **pose):
@@ -68,7 +75,7 @@ def failure(answer):
 
 
 def with_runtime(model, answers, version):
-    on_cpu = built_facts(model)["on_cpu"]
+    about, on_cpu, computes = rz.describe(model), built_facts(model)["on_cpu"], is_cpu_only(model)
     for question, real in answers.items():
         told = () if question in AS_USERS_HAVE_IT else on_cpu
         mock, warned = ask_mock(question, model, on_cpu=told, soc="rk3588", version=version)
@@ -80,11 +87,11 @@ def with_runtime(model, answers, version):
             lacks = _LACKS.search(real.get("said", "")) or (question == "attributes" and "crashed" in real)
             yield Difference(CANNOT_RUN if lacks else SILENT, question, f"{failure(real)} {real.get('said', '')}")
         elif question == "attributes":
-            yield from _attributes(rz.describe(model), real["attributes"], mock["attributes"], warned)
+            yield from _attributes(about, real["attributes"], mock["attributes"], warned)
         elif real.get("input_dtypes") != mock.get("input_dtypes"):
             yield Difference(SILENT, question, f"takes {mock['input_dtypes']}, not {real['input_dtypes']}")
         elif "outputs" in real:
-            yield from _numbers(question, real["outputs"], mock["outputs"], warned, values=is_cpu_only(model))
+            yield from _numbers(question, about, real["outputs"], mock["outputs"], warned, values=computes)
 
 
 def with_simulator(model):
@@ -100,7 +107,7 @@ def with_simulator(model):
         for array, tensor, own in zip(simulated, about.outputs, mock["outputs"])
     ]
     unnormalised = any(len(t.source_shape or t.shape) != 4 and (any(t.mean) or set(t.std) != {1}) for t in about.inputs)
-    for difference in _numbers("simulator", expected, mock["outputs"], warned, values=True):
+    for difference in _numbers("simulator", about, expected, mock["outputs"], warned, values=True):
         yield difference._replace(verdict=SIMULATOR_MEAN) if unnormalised else difference
 
 
@@ -111,21 +118,22 @@ def _real_numbers(array, tensor):
     return (array.astype(np.float32) - 128 * (array.dtype == np.uint8) - tensor.zero_point) * tensor.scale
 
 
-def _numbers(question, expected, found, warned, *, values):
+def _numbers(question, about, expected, found, warned, *, values):
     for position, (real, mock) in enumerate(zip(expected, found)):
         if (real["shape"], real["dtype"]) != (mock["shape"], mock["dtype"]):
             detail = f"output {position} is {mock['dtype']} {mock['shape']}, not {real['dtype']} {real['shape']}"
             yield Difference(SILENT, question, detail)
-        elif values and not _are_close(real, mock):
+        elif values and not _are_close(about.outputs[position], real, mock):
             detail = f"output {position} starts {mock['values'][:4]}, not {real['values'][:4]}"
             yield Difference(WARNED if warned else SILENT, question, detail)
 
 
-def _are_close(real, mock):
+def _are_close(tensor, real, mock):
     expected, found = np.array(real["values"]), np.array(mock["values"])
-    largest = 255 if real["dtype"] == "int8" else np.abs(expected).max()
-    outliers = ~np.isclose(found, expected, rtol=0, atol=TOLERANCE * largest + 1e-4, equal_nan=True)
-    return outliers.mean() <= (MOST_FLIPS if real["dtype"] in ("int64", "bool") else MOST_OUTLIERS)
+    largest = 255 if real["dtype"] == "int8" else np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    step = 1.5 * (tensor.scale or 1e-4)
+    outliers = ~np.isclose(found, expected, rtol=0, atol=TOLERANCE * largest + step, equal_nan=True)
+    return outliers.mean() <= (MOST_FLIPS if tensor.dtype in ("int64", "bool") else MOST_OUTLIERS)
 
 
 def _attributes(about, real, mock, warned):

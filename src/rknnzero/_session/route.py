@@ -32,11 +32,12 @@ def choose_route(
         )
     # Every runtime that was tried crashes on copying anything but pictures into a batch model.
     calls_break = batch > 1 and (traits.garbles_copied_batches or not all(is_picture(plan.attr) for plan in inputs))
+    calls_break |= any(attr.type == c.RKNN_TENSOR_INT32 for attr in outputs)  # they copy none of it, and return 0
     route = Route.BOUND if not copying else Route.STAGED if calls_break else Route.COPIED
     if stack and route is not Route.COPIED and traits.binds_padded_stacks is False:
         raise UnsupportedError(
             f"this runtime can crash on the bind of an input like {stack.name!r}: 1-D, or several pictures with "
-            "padded rows. Pass copying=True, which needs a model without rknn_batch_size"
+            "padded rows. Pass copying=True, which needs a model without rknn_batch_size or int32 outputs"
         )
     return route
 

@@ -118,8 +118,9 @@ def plan_input(attr: Attr, native: Attr, described: TensorDescription | None, wa
             f"the runtime ignores data for the {_layout(attr)} input {name!r}, unless it is '{NATIVE}'"
         )
     storage = _storage(DTYPES[bind_type], _layout(attr), attr.dims, None, attr.w_stride)
+    normalised = described and (any(described.mean or ()) or any(std != 1 for std in described.std or ()))
     if len(attr.dims) == 1:  # asked to convert a 1-D input, the runtime takes its size from uninitialised memory
-        if described and (any(described.mean or ()) or any(std != 1 for std in described.std or ())):
+        if normalised:
             raise UnsupportedError(f"the runtime cannot normalise the 1-D input {name!r}. Make it '{NATIVE}'")
         offset = source_offset(described) if described else None
         plan = _pass_through(attr, native, quantization if offset is None else Quantization(1, -offset))
@@ -130,6 +131,11 @@ def plan_input(attr: Attr, native: Attr, described: TensorDescription | None, wa
             native_stage=plan.storage,
             zero_copy=False,
             preferred_size=preferred,
+        )
+    if normalised and bind_type == attr.type and len(attr.dims) != 4:
+        raise UnsupportedError(
+            f"the runtime skips the mean and std of input {name!r} if it is given in the model's own type, "
+            f"{DTYPES[bind_type]}. Use float32, or normalise it yourself and use '{NATIVE}'"
         )
     fused = attr.type == c.RKNN_TENSOR_INT8 and bind_type == c.RKNN_TENSOR_UINT8 and native.fmt == c.RKNN_TENSOR_NHWC
     preferred = max(storage.size, attr.size_with_stride)
@@ -217,10 +223,12 @@ def is_picture(attr: Attr) -> bool:
 
 def _takes_bytes(attr: Attr, described: TensorDescription | None, quantization: Quantization | None) -> bool:
     """Whether raw values run to about 255, going by the source's type, by mean and std or by the calibrated range."""
-    if described and described.source_dtype in ("uint8", "int8"):
-        return described.source_dtype == "uint8"
+    if described and (offset := source_offset(described)) is not None:
+        return offset > 0
     if len(attr.dims) != 4 or _nchw(attr)[1] not in _IMAGE_CHANNELS:
         return False
+    if described and described.source_dtype == "uint8":
+        return True
     if described is None or not described.mean or not described.std:
         return True  # toolkits before 1.6 do not say
     mean, std = described.mean[0], described.std[0]

@@ -75,6 +75,8 @@ def rknn_outputs_get(state: State, handle: int, count: int, outputs: Any, option
         mode = Mode(tensor, layout, native=False, zero_copy=False)
         if tensor.dtype == np.bool_:
             mode.check_convertible(state.quirks)
+        if layout.dtype == np.int32 and not state.quirks.copies_out_int32:
+            raise bad_argument(f"This runtime copies nothing of the int32 {tensor.label}. Bind it, or set want_float.")
         if not entry.is_prealloc:
             buffer = ffi.new("char[]", layout.nbytes)
             state.output_buffers[address_of(buffer)] = buffer

@@ -132,6 +132,15 @@ def _check_known_faults(quirks: Quirks, mode: Mode, span: Span, *, dynamic: bool
         raise bad_argument(f"This runtime crashes on padded rows in the stack of pictures {tensor.label}. Copy it in.")
     if quirks.fails_bound_int16 and not tensor.is_input and tensor.dtype.name == "int16":
         raise bad_argument(f"This runtime fails each run while the int16 {tensor.label} is bound. Copy it out.")
+    if (
+        quirks.wants_exact_ids
+        and tensor.is_input
+        and not (tensor.holds_reals or mode.native)
+        and span.place.size > mode.layout.nbytes
+    ):
+        raise bad_argument(
+            f"This runtime overruns its own memory unless {tensor.label} has exactly {mode.layout.nbytes} bytes."
+        )
     oversized = mode.layout.fmt == NC1HWC2 and not tensor.is_input and span.place.size > mode.layout.nbytes
     if quirks.wants_exact_dynamic_outputs and dynamic and oversized:
         raise bad_argument(f"This runtime fails each run unless {tensor.label} has exactly {mode.layout.nbytes} bytes.")

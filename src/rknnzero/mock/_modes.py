@@ -41,6 +41,8 @@ class Mode(NamedTuple):
 
     def read(self, memory: Array) -> Fed:
         values, native = self.layout.read(memory), self.native
+        if values.dtype == self.tensor.dtype and len(self.tensor.shape) != 4:
+            native = True  # The runtime sees nothing to convert, and so does not normalise either.
         if not native and values.dtype == self.tensor.dtype and self.tensor.description.scale is not None:
             # The runtime takes an int8 image as pixels less 128, and any other such tensor as already quantised.
             native = values.dtype != np.int8 or not rules.is_image(self.tensor)
@@ -107,7 +109,7 @@ def input_mode(tensor: Tensor, type_code: int, fmt: int, pass_through: int, row:
 def output_mode(tensor: Tensor, type_code: int, fmt: int, quirks: Quirks) -> Mode:
     allowed = [tensor.dtype.name, "float32"]
     if tensor.dtype == np.int8:
-        allowed += ["uint8"] if fmt == NHWC else ["uint8", "float16"]
+        allowed += ["uint8", "float16"] if fmt != NHWC and rules.native(tensor).fmt == NC1HWC2 else ["uint8"]
     if tensor.dtype == np.bool_ and type_code == c.RKNN_TENSOR_INT8:  # Its native type.
         type_code = c.RKNN_TENSOR_BOOL
     dtype, native = _checked_dtype(tensor, type_code, allowed), rules.native(tensor)

@@ -23,6 +23,8 @@ class Quirks(NamedTuple):
     crashes_on_padded_stacks: bool = False
     fails_bound_int16: bool = False
     wants_exact_dynamic_outputs: bool = False
+    wants_exact_ids: bool = False
+    copies_out_int32: bool = True
 
 
 _1_5_2 = Quirks(
@@ -34,6 +36,7 @@ _1_5_2 = Quirks(
     garbles_copied_batches=True,
     pads_all_inputs=True,
     old_profile=True,
+    copies_out_int32=False,
 )
 QUIRKS = {
     "1.4.0": _1_5_2._replace(syncs_what_it_is_given=False, refusal_code=c.RKNN_ERR_FAIL, refuses_format_6=True),
@@ -48,6 +51,7 @@ QUIRKS = {
         crashes_on_padded_stacks=True,
         fails_bound_int16=True,
         wants_exact_dynamic_outputs=True,
+        wants_exact_ids=True,
     ),
     "2.0.0b0": Quirks(),
     "2.1.0": Quirks(),
