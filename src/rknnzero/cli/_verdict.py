@@ -1,0 +1,224 @@
+"""The rules by which `verify` and `convert` judge a model's outputs against a reference."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+import rknnzero as rz
+
+from ._boxes import CONFIDENCE, Boxes
+from ._comparison import USUAL_COSINE, Comparison, compare, worst
+from ._inputs import Arrays
+from ._model import dims, is_real
+from ._output import plain, print_table, say
+from ._parts import smaller_parts
+
+_DETECTOR_COSINE = 0.9  # its boxes are the finer test, and most of its cells are never read
+_IDLE_SCORE = 0.1  # what a detector's score may be off by, where that makes or loses no box
+_FLOAT16_STEP = 2**-10  # near 1
+_FINE_STEP = 1 / 64  # at which probabilities still serve
+_FEWEST_LEVELS = 16  # that a part needs for a step to count as mere rounding
+
+_CALIBRATE = "Calibrate with more inputs like the real ones, or convert as float16"
+_SAME_MODEL = "Check that the reference is this very model, and run `rknnzero doctor MODEL` on the board"
+
+
+class Trial(NamedTuple):
+    """One run."""
+
+    input_shape: tuple[int, ...]  # of the first input
+    ours: Arrays
+    theirs: Arrays
+
+
+class _Limits(NamedTuple):
+    min_cosine: float
+    max_error: float
+    detector: bool
+
+    @property
+    def leniency(self) -> float:
+        """Whoever asks for a cosine of 1 wants no rounding forgiven."""
+        return min(1.0, math.sqrt((1 - self.min_cosine) / (1 - USUAL_COSINE)))
+
+
+def judge(
+    description: rz.ModelDescription,
+    trials: Iterable[Trial],
+    min_cosine: float | None = None,
+    max_error: float | None = None,
+    head: str | None = None,
+) -> dict[str, Any]:
+    """The verdict, as it stands in a command's JSON."""
+    boxes, runs = Boxes(description, head), 0
+    outputs = [_Output(tensor) for tensor in description.outputs]
+    for input_shape, ours, theirs in trials:
+        runs += 1
+        pairs = [output.aligned(ours[output.name], theirs[output.name]) for output in outputs]
+        boxes.add(input_shape, *zip(*pairs))
+        usual = _DETECTOR_COSINE if boxes.kind else USUAL_COSINE
+        limits = _Limits(
+            usual if min_cosine is None else min_cosine,
+            math.inf if max_error is None else max_error,
+            bool(boxes.kind) and min_cosine is None,
+        )
+        for output, pair in zip(outputs, pairs):
+            output.add(*pair, limits)
+    found, notes = boxes.result(), [boxes.note] if boxes.note else []
+    if flat := [output.name for output in outputs if len(output.extremes) == 1]:
+        notes.append(f"the reference has one value throughout {', '.join(map(repr, flat))}, which proves little.")
+    if found and found["passed"] and not found["expected"]:
+        notes.append(f"the reference finds no box above {CONFIDENCE}, which proves little. Give pictures with objects.")
+    elif not found and (faint := [output.name for output in outputs if output.faint and output.name not in flat]):
+        notes.append(f"the reference stays within a step of 0 in {', '.join(map(repr, faint))}, which proves little.")
+    problems = [f"output {output.name!r}: {output.problem}." for output in outputs if output.problem]
+    if found and not found["passed"] and not boxes.fault:
+        quantised = any(tensor.scale for tensor in description.outputs)
+        problems.append(f"{found['problem']}. {_CALIBRATE if quantised else _SAME_MODEL}.")
+    elif boxes.fault and not any("lost" in problem for problem in problems):
+        problems.append(f"{boxes.fault}.")
+    return {
+        "runs": runs,
+        "min_cosine": limits.min_cosine,
+        "max_error": max_error,
+        "outputs": [output.result() for output in outputs],
+        "boxes": found,
+        "passed": not problems,
+        "problems": problems,
+        "notes": notes,
+    }
+
+
+class _Output:
+    """One output, over all runs."""
+
+    def __init__(self, tensor: rz.TensorDescription) -> None:
+        self._tensor, self.name = tensor, tensor.name
+        self._comparisons: list[Comparison] = []
+        self._forgiven = False
+        self.extremes: set[float] = set()
+        self.faint = True
+        self.problem: str | None = None
+
+    def aligned(self, ours: NDArray[Any], theirs: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Runtimes up to 1.5 add axes of length 1."""
+        if ours.squeeze().shape != theirs.squeeze().shape:
+            shapes = f"{dims(ours.shape)}, and the reference's is {dims(theirs.shape)}"
+            raise rz.InputError(f"output {self.name!r} is {shapes}. Compare with what the model was made from")
+        shape = min(ours.shape, theirs.shape, key=len) or (1,)
+        return ours.reshape(shape), theirs.reshape(shape)
+
+    def add(self, ours: NDArray[Any], theirs: NDArray[Any], limits: _Limits) -> None:
+        whole = compare(ours, theirs)
+        self._comparisons.append(whole)
+        if theirs.size > 1:
+            self.extremes.update((float(theirs.min()), float(theirs.max())))
+        self.faint &= _peak(theirs) < self._step(theirs)
+        self._forgiven |= not whole.passes(limits.min_cosine)
+        self.problem = self.problem or self._problem(ours, theirs, whole, limits)
+
+    def _step(self, theirs: NDArray[Any]) -> float:
+        if not is_real(self._tensor):
+            return 0.0
+        return self._tensor.scale or (_FLOAT16_STEP if _could_be_probabilities(theirs) else 0.0)
+
+    def _passes(self, ours: NDArray[Any], theirs: NDArray[Any], forgiven: float, limits: _Limits) -> bool:
+        if limits.detector and _could_be_probabilities(theirs) and self._step(theirs) <= _FINE_STEP:
+            forgiven = _IDLE_SCORE
+        return any(
+            compare(ours, theirs, amount).passes(limits.min_cosine) for amount in (0, forgiven * limits.leniency)
+        )
+
+    def _problem(self, ours: NDArray[Any], theirs: NDArray[Any], whole: Comparison, limits: _Limits) -> str | None:
+        if math.isnan(whole.cosine):
+            if np.isnan(theirs).any():
+                return "the reference has NaN. Check the inputs, and the model's mean and std"
+            return "it has NaN or infinity. float16 ends at 65504: check mean and std, or scale the graph's values down"
+        if not self._passes(ours, theirs, self._step(theirs), limits):
+            return self._explained(ours, theirs, whole, limits)
+        for part in smaller_parts(theirs):
+            got, wanted = part.of(ours), part.of(theirs)
+            step, peak = self._step(wanted), _peak(wanted)
+            # Small scores under a fine step are an empty picture. Under a coarse one they can never be told apart.
+            own_scale = part.by_design and not (_could_be_probabilities(wanted) and step <= _FINE_STEP)
+            if self._passes(got, wanted, min(step, (peak if own_scale else max(peak, 1)) / _FEWEST_LEVELS), limits):
+                continue
+            if step * _FEWEST_LEVELS > peak and self._tensor.scale:
+                what = "scores" if _could_be_probabilities(wanted) else "values"
+                return (
+                    f"the {what} in {part} are lost. They reach {peak:.3g}, and share one step of {step:.3g} with "
+                    f"values up to {_peak(theirs):.3g}. Give them an output of their own, as `rknnzero convert` does "
+                    "for Ultralytics' detectors, or convert as float16"
+                )
+            return f"in {part}, {self._explained(got, wanted, compare(got, wanted), limits)}"
+        if whole.max_error > limits.max_error:
+            hint = f". Its step is {self._tensor.scale:.4g}" if self._tensor.scale else ""
+            return f"a value is off by {whole.max_error:.4g}, and --max-error is {limits.max_error:g}{hint}"
+        return None
+
+    def _explained(self, ours: NDArray[Any], theirs: NDArray[Any], figures: Comparison, limits: _Limits) -> str:
+        scale, dtype = self._tensor.scale, self._tensor.dtype
+        if scale and dtype in ("int8", "int16", "uint8"):
+            ends = (np.array([np.iinfo(dtype).min, np.iinfo(dtype).max]) - (self._tensor.zero_point or 0)) * scale
+            if self._passes(ours, theirs.clip(*ends), scale, limits):
+                return (
+                    f"it is clipped: it holds {ends[0]:.3g} to {ends[1]:.3g}, and the reference runs from "
+                    f"{theirs.min():.3g} to {theirs.max():.3g}. Calibrate with inputs that reach such values"
+                )
+        if figures.cosine >= limits.min_cosine:
+            what = f"it is {figures.gain:.3g} times as large as the reference"
+        else:
+            what = f"its cosine is {figures.cosine:.6g}, below {limits.min_cosine:g}"
+        return f"{what}. {_CALIBRATE if scale and figures.cosine > 0.5 else _SAME_MODEL}"
+
+    def result(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            **worst(self._comparisons)._asdict(),
+            "step": self._tensor.scale,
+            "passed": self.problem is None,
+            "forgiven": self._forgiven and self.problem is None,
+            "problem": self.problem,
+        }
+
+
+def _peak(values: NDArray[Any]) -> float:
+    return float(np.abs(values[np.isfinite(values)].astype(np.float64)).max(initial=0))
+
+
+def _could_be_probabilities(values: NDArray[Any]) -> bool:
+    return bool(values.min(initial=0) >= 0 and values.max(initial=0) <= 1)
+
+
+def show(verdict: dict[str, Any]) -> None:
+    rows = [
+        (
+            plain(output["name"], "cyan"),
+            f"{output['cosine']:.6f}",
+            f"{output['max_error']:.4g}",
+            f"{output['gain']:.3f}",
+            plain("ok, within rounding" if output["forgiven"] else "ok", "green")
+            if output["passed"]
+            else plain("differs", "bold red"),
+        )
+        for output in verdict["outputs"]
+    ]
+    print_table(("output", ">cosine", ">largest error", ">gain", ""), rows, indent=2)
+    if (boxes := verdict["boxes"]) and boxes["mean_iou"] is not None:
+        say(
+            f"  boxes: {boxes['found']} found, {boxes['expected']} expected, {boxes['lost']} lost, "
+            f"{boxes['invented']} invented; mean IoU {boxes['mean_iou']:.3f}, "
+            f"scores within {boxes['max_score_error']:.3f}"
+        )
+    say()
+    if verdict["passed"]:
+        same = "the boxes agree, and " if boxes and boxes["expected"] else ""
+        cosine = f"a cosine of {verdict['min_cosine']:g} or more"
+        say(plain("Passed", "bold green"), f": {same}every output has {cosine} and a gain near 1, but for rounding.")
+    for problem in verdict["problems"]:
+        say(plain("Failed", "bold red"), f": {problem}")
