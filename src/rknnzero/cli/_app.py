@@ -9,7 +9,7 @@ import typer
 
 import rknnzero as rz
 
-from . import _bench, _deploy, _detect, _doctor, _inspect, _profile, _record, _run, _selftest, _verify
+from . import _bench, _convert, _deploy, _detect, _doctor, _inspect, _profile, _record, _run, _selftest, _verify
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
 
@@ -31,6 +31,7 @@ def _root(
 
 # Help lists the commands in this order.
 app.command()(_doctor.doctor)
+app.command(cls=_convert.Command)(_convert.convert)
 app.command()(_inspect.inspect)
 app.command()(_detect.detect)
 app.command()(_run.run)
