@@ -231,3 +231,26 @@ def test_install_serves_the_vendors_import_and_leaves_logging_alone():
     """)
     assert done.returncode == 0, done.stderr
     assert "absent.rknn" in done.stderr
+
+
+@pytest.mark.parametrize("name", [IMAGE, "cpu_only_pair_fp16", "cpu_only_argmax_fp16"])
+def test_a_call_that_is_repeated_answers_as_it_first_did(npu, name):
+    arrays, _ = models.reference(name)
+    turned = [array.transpose(0, 3, 1, 2) if array.ndim == 4 else array for array in arrays]
+    calls = [
+        (arrays, None),
+        (arrays, ["nhwc"] * len(arrays)),
+        (arrays, "nchw"),
+        ([array[0] for array in arrays], "nhwc"),
+        ([array.astype(np.float32) / 2 for array in arrays], None),
+        ([np.concatenate([array, array]) for array in arrays], None),
+        (turned, None),
+        (turned, "nhwc"),
+    ]
+    lite = loaded(name)
+    first, second = ([lite.inference(inputs, data_format=layout) for inputs, layout in calls] for _ in range(2))
+    assert first[0]
+    np.testing.assert_equal(second, first)
+    assert all(type(outputs) is list and outputs[0].dtype == np.float32 for outputs in second if outputs)
+    assert lite.inference(arrays, data_type="int16") is None
+    lite.release()

@@ -71,15 +71,7 @@ def story(backend, name, options, seed):
     return log
 
 
-@pytest.mark.parametrize(
-    ("name", "options"),
-    [
-        ("two_in_two_out_i8", {}),
-        ("one_image_i8", {"flush_inputs": False, "flush_outputs": False}),
-        ("cpu_only_pair_fp16", {}),
-    ],
-)
-def test_repeated_binds_ask_for_what_checked_ones_do(backend, monkeypatch, name, options):
+def compare(backend, monkeypatch, name, **options):
     if backend.name == "mock":
         zeros = [np.zeros(tensor.shape, np.float32) for tensor in rz.describe(models.path(name)).outputs]
         backend.add_model(models.path(name), function=lambda *_: zeros)
@@ -89,6 +81,15 @@ def test_repeated_binds_ask_for_what_checked_ones_do(backend, monkeypatch, name,
     assert sum(repeats) > 10
     monkeypatch.setattr(Engine, "_enter_arrangement", lambda _: None)
     assert repeating == story(backend, name, options, 0)
+
+
+@pytest.mark.parametrize("name", ["two_in_two_out_i8", "cpu_only_pair_fp16"])
+def test_repeated_binds_ask_for_what_checked_ones_do(backend, monkeypatch, name):
+    compare(backend, monkeypatch, name)
+
+
+def test_they_do_so_too_where_the_runtime_syncs_nothing(monkeypatch):
+    compare(rz.mock.MockRuntime(), monkeypatch, "one_image_i8", flush_inputs=False, flush_outputs=False)
 
 
 @pytest.fixture

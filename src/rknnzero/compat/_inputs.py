@@ -12,6 +12,8 @@ import rknnzero as rz
 
 _NCHW_TO_NHWC = (0, 2, 3, 1)
 
+Signature = tuple[object, ...]  # each array's shape and dtype
+
 
 class Expected(NamedTuple):
     """One input of the model."""
@@ -53,6 +55,30 @@ class Call(NamedTuple):
             raw.append(bool(passes) and layout != "nchw" and expected.usual_dtype in ("uint8", "float32"))
             arrays.append(array if raw[-1] else _arranged(array, layout, expected))
         return cls(arrays, tuple(dtypes), raw)
+
+
+def plain_signature(inputs: Any, data_format: Any) -> Signature | None:
+    """None unless they are a list of arrays that are not said to be NCHW."""
+    if type(inputs) is not list:
+        return None
+    if data_format is not None and not (
+        type(data_format) in (str, list) and data_format in ("nhwc", ["nhwc"] * len(inputs))
+    ):
+        return None
+    signature: Signature = ()
+    for array in inputs:
+        if type(array) is not np.ndarray:
+            return None
+        signature += array.shape, array.dtype
+    return signature
+
+
+def fits(arrays: list[NDArray[Any]], model: Sequence[Expected]) -> bool:
+    """Whether each has one of its input's shapes already, or is one picture of it."""
+    return all(
+        array.shape in expected.shapes or (array.ndim == 3 and (1, *array.shape) in expected.shapes)
+        for array, expected in zip(arrays, model)
+    )
 
 
 def _per_input(option: str, value: Any, count: int) -> Sequence[Any]:

@@ -8,7 +8,7 @@ import numbers
 import os
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -22,6 +22,7 @@ from ._runtime import Runtime
 from ._sessions import Sessions
 
 _CORES = {0: None, 1: 0, 2: 1, 4: 2, 3: (0, 1), 7: (0, 1, 2), 0xFFFF: "all"}
+_FAILURES = (rz.Error, OSError)
 _FAMILIES = (("RK3562",), ("RK3566", "RK3568"), ("RK3576",), ("RK3588",))
 
 
@@ -47,7 +48,7 @@ class RKNNLite:
         self._verbose_file = verbose_file
         self._file: ModelFile | None = None
         self._sessions: Sessions | None = None
-        self._reused: list[NDArray[np.float32]] = []
+        self._reused: Sequence[NDArray[np.float32]] = []
         self._lock = threading.RLock()
 
     def load_rknn(self, path: str | os.PathLike[str], key_path: str | None = None) -> int:
@@ -87,8 +88,12 @@ class RKNNLite:
         reuse_outputs: bool = False,
     ) -> list[Any] | None:
         """Run on a list of arrays. A list of float32 arrays in the model's own layout, or None."""
-        with self._lock, self._logging_failure("inference"):
-            outputs = self._loaded().infer(inputs, data_type, data_format, inputs_pass_through)
+        with self._lock:
+            try:  # `_logging_failure`, written out: this is the hot path
+                outputs = self._loaded().infer(inputs, data_type, data_format, inputs_pass_through)
+            except _FAILURES as error:
+                self._log_failure("inference", error)
+                return None
             if reuse_outputs:
                 if [kept.shape for kept in self._reused] == [output.shape for output in outputs]:
                     for kept, output in zip(self._reused, outputs):
@@ -97,7 +102,6 @@ class RKNNLite:
                     self._reused = outputs
                 outputs = self._reused
             return [*outputs, 0, 0] if get_frame_id else [*outputs]
-        return None
 
     def get_sdk_version(self) -> str | None:
         """The runtime's and the driver's versions, as five lines."""
@@ -144,9 +148,12 @@ class RKNNLite:
     def _logging_failure(self, method: str) -> Iterator[None]:
         try:
             yield
-        except (rz.Error, OSError) as error:
-            message = f"RKNNLite.{method} failed: {error}"  # a string: a record must not hold the traceback
-            self.rknn_log.logger.error("%s", message)
-            if self._verbose_file is not None:
-                with contextlib.suppress(OSError), open(self._verbose_file, "a", encoding="utf-8") as file:
-                    print(message, file=file)
+        except _FAILURES as error:
+            self._log_failure(method, error)
+
+    def _log_failure(self, method: str, error: Exception) -> None:
+        message = f"RKNNLite.{method} failed: {error}"  # a string: a record must not hold the traceback
+        self.rknn_log.logger.error("%s", message)
+        if self._verbose_file is not None:
+            with contextlib.suppress(OSError), open(self._verbose_file, "a", encoding="utf-8") as file:
+                print(message, file=file)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 import rknnzero as rz
 
-from ._inputs import Call, Expected, in_logical_order, split_batch
+from ._inputs import Call, Expected, Signature, fits, in_logical_order, plain_signature, split_batch
 from ._model_file import ModelFile
 from ._runtime import INT8, Runtime
 
@@ -40,14 +41,20 @@ class Sessions:
         self._by_dtypes = {tuple(expected.usual_dtype for expected in self._expected): session}
         self._can_share = not about.dynamic and about.batch_size == 1
         self._has_run = False
+        self._direct: dict[Signature | None, rz.Session] = {}  # the calls that were seen to need nothing but its `run`
 
-    def infer(self, inputs: Any, data_type: Any, data_format: Any, pass_through: Any) -> list[NDArray[np.float32]]:
+    def infer(self, inputs: Any, data_type: Any, data_format: Any, pass_through: Any) -> Sequence[NDArray[np.float32]]:
+        signature = plain_signature(inputs, data_format) if data_type is pass_through is None else None
+        if signature in self._direct:
+            return self._direct[signature].run(*inputs)
         call = Call.of(self._expected, inputs, data_type, data_format, pass_through)
         parts = split_batch(call.arrays, self._expected)
         session = self._session_for(call.dtypes)
         results = [session.run(*in_logical_order(part, call.raw, session), layout="NHWC") for part in parts]
         self._has_run = True
         if len(results) == 1:
+            if signature and fits(inputs, self._expected) and all(each.dtype == np.float32 for each in results[0]):
+                self._direct[signature] = session
             return [output.astype(np.float32, copy=False) for output in results[0]]
         if any(output.shape[:1] != parts[0][0].shape[:1] for output in results[0]):
             raise rz.InputError(
@@ -72,6 +79,7 @@ class Sessions:
 
     def _load(self, dtypes: Dtypes, donor: rz.Session | None) -> rz.Session:
         model = self._file.path_or_bytes()
+        self._direct.clear()
         if donor is None:
             self.close()  # first, so that the weights are never in memory twice
         elif len(self._by_dtypes) == MAX_SESSIONS:
