@@ -33,13 +33,19 @@ def no_leaks(request):
         process.assert_no_more_than(before)
 
 
+@pytest.fixture
+def with_partial_sync(monkeypatch):
+    """For a test of partial syncs, also in the run that switches them off."""
+    monkeypatch.delenv("NPU_NO_PARTIAL_SYNC", raising=False)
+
+
 @pytest.fixture(params=["mock", pytest.param("rknn", marks=pytest.mark.npu)])
 def backend(request, no_leaks):
     if request.param == "mock":
         pytest.importorskip("onnxruntime")
         # Only of a runtime that has been tried does the library believe that it syncs our memory.
         pose = {"version": "1.5.2"} if request.node.get_closest_marker("tried_runtime") else {}
-        return rz.mock.MockRuntime(soc="rk3588", partial_sync=True, **pose)
+        return rz.mock.MockRuntime(soc="rk3588", partial_sync=driver.has_partial_sync(), **pose)
     return choose("rknn")
 
 

@@ -79,6 +79,18 @@ def test_a_session_takes_live_cores(live, cores, mask):
 
 
 @pytest.mark.emulated
+@pytest.mark.parametrize("cores", [None, "all"])
+@pytest.mark.parametrize("live", [1, 2])
+def test_a_pool_uses_only_live_cores(monkeypatch, live, cores):
+    monkeypatch.setenv("NPU_LIVE_CORES", str(live))
+    (image,), _ = models.reference("stride_i8")
+    with driver.trace() as events, rz.Pool(models.path("stride_i8"), backend="rknn", cores=cores) as pool:
+        assert len(list(pool.map([image] * 12))) == 12
+        assert pool.workers == 2 * live
+    assert {(event.core_mask >> live, event.errno) for event in events if event.kind == "submit"} == {(0, 0)}
+
+
+@pytest.mark.emulated
 @pytest.mark.parametrize("live", [1, 2])
 def test_no_job_reaches_a_dead_core(monkeypatch, live):
     monkeypatch.setenv("NPU_LIVE_CORES", str(live))

@@ -4,7 +4,7 @@ import pytest
 
 import rknnzero as rz
 from rknnzero import memory
-from support import models
+from support import allocators, models
 
 
 @pytest.fixture(params=[memory.Arena, memory.NonPersistentArena])
@@ -144,7 +144,7 @@ def test_persistent_buffers_and_the_largest_scratch_fit_exactly():
 
 def test_a_session_in_a_non_persistent_arena_holds_its_temporaries(backend):
     name = "cpu_only_i8"
-    arena = memory.NonPersistentArena(memory.default_source(backend), 1 << 20)
+    arena = memory.NonPersistentArena(allocators.divisible_source(backend), 1 << 20)
     with pytest.raises(rz.StateError, match="reserve_overlay"):  # the weights come before the scratch
         rz.Session(models.path(name), backend=backend, allocator=arena, external="all")
     arena.reset_temps()

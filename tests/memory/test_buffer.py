@@ -102,6 +102,7 @@ def test_a_read_only_fd_gives_read_only_views_until_a_writable_one_comes(tmp_pat
     assert (second.address, view[:2].tolist()) == (first.address, [5, 1])
 
 
+@pytest.mark.usefixtures("with_partial_sync")
 def test_cpu_access_brackets_whole_cache_lines(spy):
     with memory.default_source(spy).allocate(4096) as buffer:
         for options, direction in [({}, SYNC_READ | SYNC_WRITE), ({"write": False}, SYNC_READ)]:

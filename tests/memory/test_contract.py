@@ -115,7 +115,7 @@ def test_threads_never_get_the_same_memory(allocator):
 @pytest.mark.tried_runtime
 def test_true_numbers_come_through_every_strategy(spy, make, external):
     name = "cpu_only_image_i8"
-    source = memory.default_source(spy)
+    source = allocators.divisible_source(spy)
     # Behind a neighbour in one dma-buf, so that a lost offset cannot go unseen.
     block = source.allocate(4 << 20)
     upstream = memory.Region(block.slice(4096, block.size - 4096))

@@ -30,6 +30,14 @@ def test_the_mock_syncs_only_whole_buffers_by_default():
     assert caught.value.errno == errno.ENOTTY
 
 
+def test_cpu_access_to_a_part_drops_nothing_that_its_neighbour_wrote(mock_npu):
+    with memory.Arena(memory.default_source(), 4096) as arena, arena.allocate(64) as mine, arena.allocate(64) as other:
+        other.view()[:] = 7
+        mock_npu.device_write(mine, bytes([9]) * 64)
+        with mine.cpu_access(write=False):
+            assert (set(mine.view()), set(other.view())) == ({9}, {7})
+
+
 @pytest.mark.parametrize(("pose", "options"), [({"iommu": False}, {}), ({}, {"cached": True, "ignore_iommu": True})])
 def test_a_cached_physical_heap_still_works_on_the_default_mock(pose, options):
     pytest.importorskip("onnxruntime")

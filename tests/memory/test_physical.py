@@ -12,7 +12,7 @@ import rknnzero as rz
 from rknnzero import memory
 from rknnzero._backend import FLUSH, INVALIDATE
 from rknnzero.memory import _physical
-from support import driver, models
+from support import allocators, driver, models
 from support.spy import Spy
 
 NAME = "cpu_only_image_i8"
@@ -88,7 +88,7 @@ def test_the_iommu_rule(spy):
         with pytest.raises(rz.UnsupportedError, match=words):
             rz.Session(models.path(NAME), backend=spy, allocator=memory.Region(physical()))
     assert "rknn_create_mem_from_phys" not in spy.names()
-    for insisting in memory.Region(physical(ignore_iommu=True)), memory.PhysicalHeap(ignore_iommu=True, backend=spy):
+    for insisting in memory.Region(physical(ignore_iommu=True)), allocators.physical_heap(spy, ignore_iommu=True):
         with rz.Session(models.path(NAME), backend=spy, allocator=insisting) as session:
             models.check(session, NAME)
             assert_bound_physically(spy, session)
@@ -180,6 +180,7 @@ def test_a_region_shares_no_cache_line_and_loses_no_space(steps):
 
 @no_hardware
 @pytest.mark.tried_runtime
+@pytest.mark.usefixtures("with_partial_sync")
 def test_a_cma_heap_by_physical_address(spy):
     told = []
     spy.replace["physical_address"] = lambda real, *args: told.append(real(*args)) or told[-1]
@@ -204,6 +205,7 @@ def test_a_cma_heap_by_physical_address(spy):
 @pytest.mark.parametrize("backend", ["rknn"], indirect=True)
 @pytest.mark.parametrize(("source", "lowest"), [(memory.PhysicalHeap, 0x4000_0000), (memory.IkwzmDevice, 0x3000_0000)])
 @pytest.mark.parametrize("cached", [False, True])
+@pytest.mark.usefixtures("with_partial_sync")
 def test_a_whole_model_in_a_boards_physical_memory(spy, monkeypatch, source, lowest, cached):
     del spy.replace["iommu"]
     monkeypatch.setenv("NPU_NO_IOMMU", "1")

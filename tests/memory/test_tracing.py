@@ -4,7 +4,7 @@ import pytest
 
 import rknnzero as rz
 from rknnzero import memory
-from support import models
+from support import allocators, models
 
 
 @pytest.fixture(autouse=True)
@@ -27,7 +27,7 @@ def test_a_leak_is_reported_with_the_line_that_allocated():
 
 @pytest.mark.tried_runtime
 def test_the_map_shows_who_holds_what(backend):
-    source = memory.default_source(backend)
+    source = allocators.divisible_source(backend)
     arena = memory.Arena(source, 1 << 20)
     assert "1048576 bytes, for Arena" in source.memory_map()
     with rz.Session(models.path("cpu_only_i8"), backend=backend, allocator=arena, external="scratch") as session:

@@ -11,7 +11,7 @@ import pytest
 import rknnzero as rz
 from rknnzero import memory
 from rknnzero._backend import FLUSH
-from support import driver, models
+from support import allocators, driver, models
 from support.spy import Spy
 
 PAIR = ("cpu_only_fp16", "cpu_only_image_i8")
@@ -19,12 +19,13 @@ PAIR = ("cpu_only_fp16", "cpu_only_image_i8")
 
 def arena_for(backend, names, spare=0, **options):
     size = rz.arena_size(*map(models.path, names), backend=backend, **options)
-    return memory.Arena(memory.default_source(backend), size + spare)
+    return memory.Arena(allocators.divisible_source(backend), size + spare)
 
 
 @pytest.mark.parametrize("external", ["scratch", "all"])
 @pytest.mark.parametrize("name", [*PAIR, "cpu_only_softmax_fp16"])
 @pytest.mark.tried_runtime
+@pytest.mark.usefixtures("with_partial_sync")
 def test_the_allocator_supplies_what_external_names(spy, name, external):
     source = memory.default_source(spy)
     with rz.Session(models.path(name), backend=spy, allocator=source, external=external) as session:
@@ -41,6 +42,7 @@ def test_the_allocator_supplies_what_external_names(spy, name, external):
 
 
 @pytest.mark.emulated
+@pytest.mark.usefixtures("with_partial_sync")
 def test_the_runtime_allocates_no_scratch_of_its_own():
     created = {}
     for external in ("io", "all"):

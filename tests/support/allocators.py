@@ -4,9 +4,19 @@ import pytest
 
 import rknnzero as rz
 from rknnzero import memory
+from support import driver
 
 BUFFER_SIZE = 1 << 17  # more than any part of a `cpu_only_*` model
 ARENA_SIZE = 1 << 20
+
+
+def divisible_source(backend):
+    """One whose buffers a session can use in parts."""
+    return memory.DmaHeap(cached=driver.has_partial_sync(), backend=backend)
+
+
+def physical_heap(backend, **options):
+    return memory.PhysicalHeap(cached=driver.has_partial_sync(), **options, backend=backend)
 
 
 class Misaligned(memory.Allocator):
@@ -53,7 +63,7 @@ _SOURCES = {
     "heap-uncached": (memory.DmaHeap, lambda backend: memory.DmaHeap(cached=False, backend=backend)),
     "heap-cma": (memory.DmaHeap, lambda backend: memory.DmaHeap(contiguous=True, below_4gib=True, backend=backend)),
     "udmabuf": (memory.Udmabuf, lambda backend: memory.Udmabuf(backend=backend)),
-    "physical": (memory.PhysicalHeap, lambda backend: memory.PhysicalHeap(backend=backend)),
+    "physical": (memory.PhysicalHeap, physical_heap),
     "region": (memory.Region, lambda backend: memory.Region(memory.default_source(backend).allocate(ARENA_SIZE))),
     "runtime": (rz.RuntimeMemory, lambda backend: rz.RuntimeMemory(backend=backend)),
 }

@@ -55,6 +55,11 @@ def trace():
                     outer_file.writelines(lines)
 
 
+def has_partial_sync():
+    """The emulated board's switch, which the mock of the `backend` fixture follows too."""
+    return not os.environ.get("NPU_NO_PARTIAL_SYNC")
+
+
 def live_handles():
     """How many buffers the driver holds for this process: the runtime's own, and imports."""
     return _standin().npu_standin_live_handles()

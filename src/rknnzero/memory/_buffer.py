@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import mmap
 import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any, Callable
@@ -187,8 +188,8 @@ class Buffer(DeviceMemory):
         if not write:
             data.flags.writeable = False
         direction = (SYNC_READ if read else 0) | (SYNC_WRITE if write else 0)
-        if mapping.packed:  # the invalidation may cover the other tensors too, and must drop nothing of theirs
-            mapping.sync(kernel, FLUSH, self._offset, self._size)
+        if mapping.packed or (kernel and self._is_synced_with_neighbours(mapping, kernel)):
+            mapping.sync(kernel, FLUSH, self._offset, self._size)  # or the invalidation would drop what they wrote
         mapping.sync(kernel, SYNC_START | direction, self._offset, self._size)
         try:
             yield data
@@ -234,6 +235,11 @@ class Buffer(DeviceMemory):
         if held is None or not weakref.getweakrefcount(held[1]):
             raise StateError("this buffer is closed")
         return held
+
+    def _is_synced_with_neighbours(self, mapping: Mapping, kernel: Kernel) -> bool:
+        """Only of memory that we allocated: someone else's udmabuf may refuse a flush that comes first."""
+        is_part = self._offset > 0 or mapping.size - self._size >= mmap.PAGESIZE
+        return is_part and mapping.from_source and mapping.cached and not mapping.syncs_ranges(kernel)
 
     def _bytes(self) -> Array:
         mapping, lease = self._open()

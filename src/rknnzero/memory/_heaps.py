@@ -38,7 +38,7 @@ class Source(BookkeepingAllocator):
         if size + slack > _LARGEST_REQUEST:
             raise AllocationError(f"{size} bytes aligned to {alignment} is more than any board has")
         mapping = self._map(round_up(max(size + slack, 1), mmap.PAGESIZE))
-        mapped = mapping.size
+        mapping.from_source, mapped = True, mapping.size
         self._mapped += mapped
 
         def unmapped() -> None:
