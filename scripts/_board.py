@@ -14,6 +14,7 @@ from _environment import CACHE, PIP_INSTALL, ROOT, outdated, run_or_exit
 BOARD_SOURCES = ROOT / "scripts" / "emulated-board"
 BOARD_PACKAGES = ["qemu-user-static", "gcc-aarch64-linux-gnu", "libc6-dev-arm64-cross"]
 ARMHF_PACKAGES = ["gcc-arm-linux-gnueabihf", "libc6-dev-armhf-cross"]
+GSTREAMER_PACKAGES = ["python3-gi", "gir1.2-gst-plugins-base-1.0", "gstreamer1.0-plugins-base"]
 
 
 def is_installed(package: str) -> bool:

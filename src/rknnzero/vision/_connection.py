@@ -47,15 +47,17 @@ class Connection:
     def frames(self, feed: Feed) -> Frames:
         """It closes the connection when it ends."""
         comes_in_bursts = not self.is_endless or self._container.format.name == "hls"
-        pace = Pace(self.fps) if feed.live and comes_in_bursts else None
+        pace = Pace() if feed.live and comes_in_bursts else None
         backlog = Backlog() if feed.live and not comes_in_bursts else None
-        lender = _Lender()
+        lender, following = _Lender(), 0.0
         try:
             for picture in self._pictures(feed, backlog):
-                picture.time_base = self._stream.time_base
+                # Raw H.264 has no timestamps, nor has the first picture from RTSP.
+                timestamp = following if picture.pts is None else float(picture.pts * self._stream.time_base)
+                following = timestamp + 1 / (self.fps or 25)
                 if pace:
-                    feed.pause(pace.wait_for(picture.time))
-                yield functools.partial(lender.frame, picture, self.decoder.rotation)
+                    feed.pause(pace.wait_for(timestamp))
+                yield functools.partial(lender.frame, picture, timestamp, self.decoder.rotation)
         finally:
             self._close()
 
@@ -99,7 +101,9 @@ class Connection:
         av = pyav()
         if self._scheme.startswith("rtsp"):
             options = {"rtsp_transport": "tcp", "allowed_media_types": "video", **options}  # UDP loses packets
-        elif not self._scheme:
+        if self._scheme:  # FFmpeg would look at 5 seconds of a stream first, and that counts towards the timeout
+            options = {"analyzeduration": str(round(min(self._timeout / 2, 2) * 1e6)), **options}
+        else:
             address = "file:" + address.removeprefix("file://")  # or a colon in the name would start a protocol
         started, timeout = time.monotonic(), self._timeout if self._scheme else None
         try:
@@ -119,6 +123,8 @@ class Connection:
 
     def _explained(self, error: Any) -> str:
         av = pyav()
+        if isinstance(error, av.ExitError):
+            return self._silence()
         if isinstance(error, (av.HTTPUnauthorizedError, av.HTTPForbiddenError)):
             return "refused the user name or the password. In a URL, write / ? # and % as %2F %3F %23 and %25"
         if isinstance(error, (av.InvalidDataError, EOFError)) and not self._scheme:
@@ -141,15 +147,15 @@ class _Lender:
         self._buffers: dict[int, Buffer] = {}  # by inode
         self._layout: Layout | None = None
 
-    def frame(self, picture: Any, degrees: int) -> Frame:
-        described = describe(picture)
+    def frame(self, picture: Any, timestamp: float, degrees: int) -> Frame:
+        described = describe(picture)._replace(timestamp=timestamp)
         if isinstance(place := described.pixels, InDmaBuf) and isinstance(place.fd, int):
             described = described._replace(pixels=place._replace(fd=self._buffer(place.fd, place.layout)))
         frame, turns = borrow(described, picture), round(degrees / 90) % 4
         if not turns:
             return frame
         with frame:
-            return Frame.from_array(np.ascontiguousarray(np.rot90(frame.to_array(), turns)), timestamp=frame.timestamp)
+            return Frame.from_array(np.ascontiguousarray(np.rot90(frame.to_array(), turns)), timestamp=timestamp)
 
     def _buffer(self, fd: int, layout: Layout) -> Buffer:
         if layout != self._layout or len(self._buffers) > _MOST_BUFFERS:  # at a new size the decoder has new ones

@@ -23,8 +23,8 @@ class Decoder:
         self.damaged = 0  # packets that could not be decoded
         self.rotation = 0  # in degrees, anticlockwise: a phone stores its sensor's picture, and how to turn it
         self._trial: list[Any] | None = None  # until the hardware's first picture, what software would start from
-        if not endless:
-            self._software.thread_type = "AUTO"  # a thread for each frame, which would delay a stream by as many
+        # A thread for each frame would delay a stream, and lose the frames after a damaged one at a file's end.
+        self._software.thread_type = "SLICE"
         if hardware is not False:
             self._try_hardware()
 
@@ -53,7 +53,9 @@ class Decoder:
     def _decode(self, codec: Any, packet: Any) -> list[Any]:
         try:
             pictures: list[Any] = codec.decode(packet)
-        except pyav().InvalidDataError:
+        except pyav().FFmpegError as error:  # software decoders report damage under many codes
+            if isinstance(error, MemoryError) or not (codec is self._software or isinstance(error, ValueError)):
+                raise
             self.damaged += 1
             return []
         if pictures and codec is self._software:

@@ -13,17 +13,14 @@ _WAITED_SECONDS = 0.01  # a packet that took this long to read had not arrived y
 class Pace:
     """Plays stored pictures at the speed of their timestamps."""
 
-    def __init__(self, fps: float | None) -> None:
-        self._interval = 1 / (fps or 25)
-        self._timestamp = 0.0
+    def __init__(self) -> None:
         self._offset: float | None = None
 
-    def wait_for(self, timestamp: float | None) -> float:
-        self._timestamp = self._timestamp + self._interval if timestamp is None else timestamp
+    def wait_for(self, timestamp: float) -> float:
         now = time.monotonic()
-        if self._offset is None or abs(self._timestamp + self._offset - now) > _JUMP_SECONDS:
-            self._offset = now - self._timestamp
-        return self._timestamp + self._offset - now
+        if self._offset is None or abs(timestamp + self._offset - now) > _JUMP_SECONDS:
+            self._offset = now - timestamp
+        return timestamp + self._offset - now
 
 
 class Backlog:
