@@ -106,6 +106,7 @@ def complaints(checks):
 def test_a_healthy_board(doctor, system):
     system({})
     checks = doctor()
+    assert checks.pop("decoder").status == "info"  # without pyav-rkmpp the CPU decodes
     assert {check.status for check in checks.values()} == {"ok"}
     assert [checks[name].finding for name in ("soc", "driver", "heaps", "iommu", "clock")] == [
         "rk3588, with 3 NPU cores",

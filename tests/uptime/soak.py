@@ -1,4 +1,4 @@
-"""Frames and load-and-close cycles, with a census after each tenth. scripts/soak runs it at full length."""
+"""Frames, loads and reconnections, with a census after each tenth. scripts/soak runs it at full length."""
 
 import argparse
 import contextlib
@@ -80,6 +80,12 @@ def threaded_loads(backend):
     return _in_turn(lambda: _pool(backend), lambda: _session(backend, "cpu_only_batch_i8"))
 
 
+def reconnections(backend):
+    from uptime.reconnections import reconnections  # only this part needs PyAV and OpenCV
+
+    return reconnections(backend)
+
+
 def measure(work, backend, steps, warm_up):
     """The census after the warm-up, and after each tenth of the steps."""
     with work(backend) as step:
@@ -109,7 +115,12 @@ def allocated():
     return counts[4] + counts[7]  # hblkhd and uordblks
 
 
-KINDS = {"frames": (frames, 100), "loads": (loads, 1), "threaded": (threaded_loads, 1)}
+KINDS = {
+    "frames": (frames, 100),
+    "loads": (loads, 1),
+    "threaded": (threaded_loads, 1),
+    "reconnections": (reconnections, 1),
+}
 
 
 def main():

@@ -11,3 +11,11 @@ from uptime.census import linux_only
 def test_counts_stay_flat(backend, work, steps):
     first, *later = soak.measure(work, backend, steps, warm_up=4 if work is soak.loads else 2)
     assert later == [first] * 10
+
+
+@linux_only
+def test_counts_stay_flat_over_reconnections(backend):
+    pytest.importorskip("av")
+    pytest.importorskip("cv2")
+    first, *later = soak.measure(soak.reconnections, backend, 10, warm_up=2)
+    assert later == [first] * 10

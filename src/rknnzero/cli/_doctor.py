@@ -10,6 +10,7 @@ import rknnzero as rz
 from ._doctor_checks import FAIL, INFO, OK, WARN, Check, check_machine
 from ._doctor_model import check_model
 from ._doctor_rga import check_rga
+from ._doctor_sources import check_sources
 from ._output import ExitCode, JsonOption, plain, print_json, print_table, progress, say
 
 _STYLES = {OK: "green", INFO: "dim", WARN: "bold yellow", FAIL: "bold red"}
@@ -27,6 +28,7 @@ def doctor(
     checks = check_machine(facts)
     if facts.backend == "rknn" and facts.device:
         checks.append(check_rga())
+    checks += check_sources(facts)
     if model is not None:
         with progress("Trying the model"):
             checks += check_model(model, facts, timeout, machine_works=not _count(checks, FAIL))

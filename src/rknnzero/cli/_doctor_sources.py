@@ -47,7 +47,9 @@ def _cameras() -> Check | None:
     """It opens none, since that can power a sensor up."""
     devices = sorted(glob.glob(_CAMERAS), key=lambda path: (len(path), path))
     if forbidden := [path for path in devices if not os.access(path, os.R_OK | os.W_OK)]:
-        return Check("cameras", WARN, f"this user may not open {_listed(forbidden)}", f"If one is needed, {_JOIN_VIDEO}")
+        return Check(
+            "cameras", WARN, f"this user may not open {_listed(forbidden)}", f"If one is needed, {_JOIN_VIDEO}"
+        )
     return Check("cameras", OK, f"this user may open {_listed(devices)}") if devices else None
 
 
