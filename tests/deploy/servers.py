@@ -1,13 +1,17 @@
-"""OpenSSH servers on loopback, with keys, known hosts and configuration of their own."""
+"""OpenSSH servers on loopback, with keys, known hosts and configuration of their own.
+
+scripts/emulated-fleet uses them too, so this imports only the standard library.
+"""
 
 import getpass
 import os
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
-from deploy import rig, systemd_standin
+from deploy import systemd_standin
 
 SSHD = "/usr/sbin/sshd"
 
@@ -16,6 +20,8 @@ CONFINED_PYTHON = """#!/bin/sh
 sed '1{{/^""$/b; s|CONFIGURATION = SYSTEM|CONFIGURATION = Path(\\\\"{system}\\\\")|; t; Q}}' | {python} "$@"
 """
 SUDO = '#!/bin/sh\nwhile [ "${1#-}" != "$1" ]; do shift; done; exec "$@"\n'
+# The real commands would change the users and devices of the machine that runs the emulator.
+NO_DEVICES = '#!/bin/sh\necho "an emulated board has no groups or udev of its own: remove device_group" >&2; exit 1\n'
 
 
 def make_key(path):
@@ -51,7 +57,8 @@ SetEnv HOME={self.home} PATH={self.bin}:/usr/bin:/bin RKNNZERO_BACKEND=mock
             os.makedirs("/run/sshd", exist_ok=True)  # sshd's empty chroot, which only a booted system has
         log = folder / "log"
         self.process = subprocess.Popen([SSHD, "-D", "-f", folder / "sshd_config", "-E", log])
-        rig.wait_for(lambda: self.process.poll() is not None or (log.exists() and "listening" in log.read_text()))
+        while self.process.poll() is None and not (log.exists() and "listening" in log.read_text()):
+            time.sleep(0.02)
         assert self.process.poll() is None, log.read_text()
 
     def add_systemd(self):
@@ -62,6 +69,7 @@ SetEnv HOME={self.home} PATH={self.bin}:/usr/bin:/bin RKNNZERO_BACKEND=mock
         python = CONFINED_PYTHON.format(system=self.system, python=os.readlink(self.bin / "python3"))
         (self.bin / "python3").unlink()
         commands = {name: f'{standin} {name} "$@"\n' for name in ("systemctl", "journalctl")}
+        commands.update(dict.fromkeys(("groupadd", "usermod", "udevadm"), NO_DEVICES))
         for name, text in {**commands, "python3": python, "sudo": SUDO}.items():
             (self.bin / name).write_text(text)
             (self.bin / name).chmod(0o755)
