@@ -30,6 +30,7 @@ def command(project, board, monkeypatch):
 
 def test_without_a_service_nothing_was_started(board, deploy, status, command):
     assert (status().result, status().state) == ("empty", None)
+    assert status().log == (f"nothing is deployed in {board.root}",)
     assert any("nothing was started" in line for line in deploy().log)
     found = status()
     assert (found.result, found.state, found.since, found.restarts) == ("ok", "installed", None, None)

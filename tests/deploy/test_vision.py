@@ -1,10 +1,12 @@
 """Applications that use `rknnzero.vision`: the extras that they get, and the devices that they need."""
 
 import pytest
+from typer.main import get_command
 
 from deploy import rig
 from rknnzero import InputError
-from rknnzero.deploy import _preflight, _system_files
+from rknnzero.cli._app import app
+from rknnzero.deploy import _preflight, _system_files, _vision
 from rknnzero.deploy._application import Application
 
 pytestmark = pytest.mark.host
@@ -19,15 +21,18 @@ DETECT = ["rknnzero", "detect", "model.rknn"]
         ([*DETECT, "/dev/v4l/by-id/usb-Camera_1.0-video-index0", "/srv/A.JPG"], "vision"),
         ([*DETECT, "/dev/video0", "rtsp://camera.invalid/stream.jpg"], "video"),
         ([*DETECT, "clip"], "video"),
+        ([*DETECT, "0", "-q", "--fit", "crop", "--anchors=1.5,2", "pictures"], "vision"),
+        ([*DETECT, "0", "--save", "app.py"], "video"),
         (["python", "-u", "-m", *DETECT, "/srv/clip.mkv"], "video"),
         (["python", "app.py", "/dev/video0"], None),
         (["rknnzero", "bench", "model.rknn"], None),
     ],
 )
 def test_detect_brings_the_extra_that_it_needs(project, command, extra):
-    for name in ("labels.txt", "clip"):
+    (project.folder / "pictures").mkdir()
+    for name in ("labels.txt", "clip", "pictures/a.png"):
         (project.folder / name).touch()
-    manifest = project.write(command=command, files=["labels.txt", "clip"], requirements=["requests"])
+    manifest = project.write(command=command, files=["labels.txt", "clip", "pictures"], requirements=["requests"])
     assert Application(manifest).requirements == ["requests", *([f"rknnzero[{extra}]"] if extra else [])]
 
 
@@ -43,6 +48,22 @@ def test_what_detect_is_given_must_be_shipped(project):
         Application(project.write(command=[*DETECT, "/dev/video0", "--labels=labels.txt"]))
     with pytest.raises(InputError, match=r"command: build\.rknn is not one of the models: model\.rknn"):
         Application(project.write(command=["rknnzero", "detect", "build.rknn", "/dev/video0"]))
+    (project.folder / "app").mkdir()
+    with pytest.raises(InputError, match="command: app/ would not be on the board"):
+        Application(project.write(command=[*DETECT, "app/"]))
+    with pytest.raises(InputError, match=r"no shell reads it, so write ~/a\.mp4 as a full path"):
+        Application(project.write(command=[*DETECT, "~/a.mp4"]))
+
+
+def test_a_number_is_a_camera_unless_an_option_takes_it(project):
+    manifest = project.write(command=[*DETECT, "--frames", "5", "--live", "2", "--iou=1", "03"])
+    assert Application(manifest).vision.cameras == ["/dev/video2", "/dev/video3"]
+
+
+def test_every_option_of_detect_that_takes_a_value_is_known():
+    options = get_command(app).commands["detect"].params
+    with_values = {each.opts[0] for each in options if each.param_type_name == "option" and not each.is_flag}
+    assert with_values == {*_vision._SETTINGS, "--labels"}
 
 
 def test_only_a_vision_application_is_asked_for_devices(project):

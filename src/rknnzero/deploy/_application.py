@@ -65,11 +65,18 @@ class Application:
     def _check_shipped(self, word: str) -> None:
         """A file that `rknnzero detect` is given must be on the board too."""
         name = os.path.normpath(word)
-        if os.path.isabs(name) or "://" in word or name in self.models or f"app/{name}" in self.files:
+        shipped = [*self.files, *(f"app/{model}" for model in self.models)]
+        if (
+            os.path.isabs(name)
+            or "://" in word
+            or any(Path(file).is_relative_to(Path("app", name)) for file in shipped)
+        ):
             return
         if name.endswith(".rknn") and not name.startswith(".."):
             raise self._mistake("command", f"{word} is not one of the models: {', '.join(self.models)}")
-        if os.path.isfile(self._folder / name):
+        if name.startswith("~"):
+            raise self._mistake("command", f"no shell reads it, so write {word} as a full path")
+        if os.path.exists(self._folder / name):
             raise self._mistake("command", f"{word} would not be on the board. Add it to `files`")
 
     def _file(self, key: str, entry: str) -> File:

@@ -19,6 +19,7 @@ def judge(board: Board) -> str:
     board.survey(verify=True)
     facts = board.facts
     if not facts["live"]:
+        board.log.append(board.nothing_deployed)
         return "empty"
     state = _state(board)
     if not facts["damage"]:

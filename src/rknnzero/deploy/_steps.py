@@ -48,8 +48,14 @@ class Board:
     def nothing_started(self) -> str:
         return f"no service, so nothing was started: run {self.facts['root']}/current/run, or set service = true"
 
+    @property
+    def nothing_deployed(self) -> str:
+        return f"nothing is deployed in {self.facts['root']}"
+
     def require_service(self) -> None:
         self.survey()
+        if not self.facts["unit"] and not self.facts["live"]:
+            raise DeployError(f"{self.nothing_deployed}. Deploy first, or check the manifest's `name`")
         if not self.facts["unit"]:
             raise DeployError("it has no service, so nothing was started or logged. Deploy with service = true")
 
