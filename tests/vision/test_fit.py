@@ -8,7 +8,7 @@ from rknnzero import memory, vision
 from support import models, pictures
 from support.pictures import GREY_QUARTERS, QUARTERS, assert_shows
 
-pytest.importorskip("cv2")
+cv2 = pytest.importorskip("cv2")
 
 RGB = pictures.planes("rgb", 320, 180)[0].reshape(180, 320, 3)
 
@@ -81,6 +81,17 @@ def test_a_region_of_a_yuv_frame_grows_to_even_pixels(image):
 def test_extreme_shapes_keep_a_pixel(image, size):
     left, top, right, bottom = vision.fit(np.full((*size, 3), 9, np.uint8), image).target
     assert (image.array[0] == 9).sum() == (right - left) * (bottom - top) * 3 > 0
+
+
+@pytest.mark.parametrize("ratios", [(2, 2), (3, 3), (3, 5), (3, 4), (5, 5), (3.02, 3)])
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_scaling_is_bilinear_at_every_ratio(ratios, channels):
+    size = round(51 * ratios[0]), 47 * ratios[1]
+    noise = np.random.default_rng(0).integers(0, 256, (size[1], size[0], channels), np.uint8)
+    with declared(channels, 47, 51) as session:
+        frame = vision.Frame.from_array(noise, {1: "gray", 3: "rgb", 4: "rgba"}[channels])
+        vision.fit(frame, session.inputs[0], mode="stretch")
+        assert np.array_equal(session.inputs[0].array.squeeze(), cv2.resize(noise, (51, 47)))
 
 
 def test_arrays_with_any_strides(image):
@@ -168,6 +179,9 @@ def test_bars_come_back_after_a_write_through_an_old_view(take):
         {"mode": "fill"},
         {"order": "RGB"},
         {"engine": None},
+        {"mode": ["crop"]},
+        {"index": False},
+        {"fill": 114.0},
         {"index": 1},
         {"index": -1},
         {"fill": 256},

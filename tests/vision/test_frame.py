@@ -9,7 +9,7 @@ import pytest
 import rknnzero as rz
 from rknnzero import memory, vision
 from rknnzero.vision import _recent
-from rknnzero.vision._frame import reading
+from rknnzero.vision._frame import read
 from support import pictures, process
 from support.pictures import GREY_QUARTERS, QUARTERS, assert_shows
 
@@ -94,10 +94,8 @@ def test_an_fd_that_is_no_dma_buf_is_refused():
 def test_a_frame_goes_back_once_and_not_while_it_is_read(buffer):
     returned = []
     frame = vision.Frame.from_fd(buffer, **SMALL, on_close=lambda: returned.append("closed"))
-    with reading(frame):
-        frame.close()
-        assert frame.closed
-        assert not returned
+    assert read(frame, lambda _, frame=frame: (frame.close(), frame.closed, list(returned))) == (None, True, [])
+    assert returned == ["closed"]
     frame.close()
     for use in (frame.to_array, frame.__enter__):
         with pytest.raises(rz.StateError, match="gone back"):

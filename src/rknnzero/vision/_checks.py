@@ -2,11 +2,29 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Collection
-from typing import Any
+from typing import Any, Callable, TypeVar, cast
 
 from .. import InputError, UnsupportedError
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def remembered(function: Function) -> Function:
+    """For a pure function of positional arguments that checks them: a stream asks the same for every frame."""
+    cached = functools.lru_cache(maxsize=256, typed=True)(function)
+
+    @functools.wraps(function)
+    def wrapper(*arguments: Any) -> Any:
+        try:
+            return cached(*arguments)
+        except TypeError:  # one cannot be hashed, and the function has better words for that
+            pass
+        return function(*arguments)
+
+    return cast(Function, wrapper)
 
 
 def whole_number(name: str, value: Any, least: int, most: int) -> int:

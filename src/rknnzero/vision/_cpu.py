@@ -12,31 +12,32 @@ from ._checks import opencv
 from ._layout import FORMATS, Color, Plane
 from ._placement import Rect
 
+_OPENCVS_COLOR = Color()
 _RED_AND_BLUE_IN_LUMA = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722), "bt2020": (0.2627, 0.0593)}
 
 
-def draw(planes: Sequence[Plane], format: str, color: Color, source: Rect, target: Plane, target_format: str) -> None:
+def draw(format: str, color: Color, source: Rect, target: Plane, target_format: str, planes: Sequence[Plane]) -> None:
     """Fill `target` with the `source` part of a picture. Its rows may be padded, but not its pixels."""
-    left, top, right, bottom = source
-    first = planes[0][top:bottom, left:right]
     kind = FORMATS[format]
-    if not kind.is_yuv:
-        if format == target_format:
-            _scale_into(first, target)
-        else:
-            _convert(_scaled(first, target.shape), format, target, target_format)
-    elif kind.chroma_planes:
+    first, *chroma = planes
+    if source != (0, 0, first.shape[1], len(first)):
+        left, top, right, bottom = source
         rows, columns = slice(top // kind.down, -(-bottom // kind.down)), slice(left // 2, -(-right // 2))
-        chroma = [plane[rows, columns] for plane in planes[1:]]
+        first, chroma = first[top:bottom, left:right], [plane[rows, columns] for plane in chroma]
+    if chroma:
         _draw_yuv(_scaled(first, target.shape), chroma, format == "nv21", color, target, target_format)
-    else:
+    elif kind.is_yuv:
         _draw_packed(first, format, color, target, target_format)
+    elif format == target_format:
+        _scale_into(first, target)
+    else:
+        opencv().cvtColor(_scaled(first, target.shape), _code(format, target_format), target)
 
 
 def _draw_packed(pixels: Plane, format: str, color: Color, target: Plane, target_format: str) -> None:
     cv2 = opencv()
-    if color == Color() and target_format != "gray" and pixels.shape[:2] == target.shape[:2]:
-        cv2.cvtColor(pixels, getattr(cv2, f"COLOR_YUV2{target_format}_{format}".upper()), dst=target)
+    if color == _OPENCVS_COLOR and target_format != "gray" and pixels.shape[:2] == target.shape[:2]:
+        cv2.cvtColor(pixels, _code("yuv", target_format, format), dst=target)
         return
     # Scaled as they are, the two bytes of a pixel would mix U with V. So only the luma is taken from that.
     luma = cv2.extractChannel(_scaled(pixels, target.shape), format.index("y"))
@@ -58,8 +59,8 @@ def _draw_yuv(
     shape = _chroma_shape(color, target)
     chroma = [_scaled(plane, shape) for plane in chroma]
     if shape != target.shape[:2]:
-        code = getattr(cv2, f"COLOR_YUV2{target_format.upper()}_{'NV21' if v_first else 'NV12'}")
-        cv2.cvtColorTwoPlane(luma, cv2.merge(chroma) if len(chroma) > 1 else chroma[0], code, dst=target)
+        code = _code("yuv", target_format, "nv21" if v_first else "nv12")
+        cv2.cvtColorTwoPlane(luma, cv2.merge(chroma) if len(chroma) > 1 else chroma[0], code, target)
     else:
         cv2.transform(cv2.merge([luma, *chroma]), _matrix(color, v_first, target_format), dst=target)
 
@@ -67,7 +68,7 @@ def _draw_yuv(
 def _chroma_shape(color: Color, target: Plane) -> tuple[int, int]:
     """Half the target's size where OpenCV's own conversion serves. It knows one colour space, and only even sizes."""
     height, width = target.shape[:2]
-    return (height // 2, width // 2) if color == Color() and height % 2 == width % 2 == 0 else (height, width)
+    return (height // 2, width // 2) if color == _OPENCVS_COLOR and height % 2 == width % 2 == 0 else (height, width)
 
 
 @functools.cache
@@ -82,15 +83,22 @@ def _matrix(color: Color, v_first: bool, target_format: str) -> NDArray[np.float
     return np.array([rows[channel] for channel in target_format])
 
 
-def _convert(pixels: Plane, format: str, target: Plane, target_format: str) -> None:
-    cv2 = opencv()
-    cv2.cvtColor(pixels, getattr(cv2, f"COLOR_{format}2{target_format}".upper()), dst=target)
+@functools.cache
+def _code(format: str, target_format: str, *variant: str) -> int:
+    code: int = getattr(opencv(), "_".join([f"COLOR_{format}2{target_format}", *variant]).upper())
+    return code
 
 
-def _scaled(plane: Plane, shape: tuple[int, ...]) -> Plane:
-    if plane.shape[:2] == shape[:2]:
+def _scaled(plane: Plane, shape: tuple[int, ...], into: Plane | None = None) -> Plane:
+    """Bilinearly. At an odd whole ratio, as from 1920 to 640, that picks single pixels, which can be done faster."""
+    (height, width), (rows, columns) = plane.shape[:2], shape[:2]
+    if height == rows and width == columns:
         return plane
-    scaled: Plane = opencv().resize(plane, (shape[1], shape[0]))
+    cv2, ratio = opencv(), width // columns
+    picks = ratio % 2 and width == ratio * columns and height == ratio * rows
+    scaled: Plane = cv2.resize(
+        plane, (columns, rows), into, 0, 0, cv2.INTER_NEAREST_EXACT if picks else cv2.INTER_LINEAR
+    )
     return scaled
 
 
@@ -98,4 +106,4 @@ def _scale_into(plane: Plane, target: Plane) -> None:
     if plane.shape == target.shape:
         target[...] = plane
     else:
-        opencv().resize(plane, (target.shape[1], target.shape[0]), dst=target)
+        _scaled(plane, target.shape, target)

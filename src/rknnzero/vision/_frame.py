@@ -7,10 +7,10 @@ The functions after the class are what the rest of the package may do with a fra
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import numbers
-from collections.abc import Iterator, Sequence
-from typing import Any, Callable, NamedTuple, NoReturn
+from collections.abc import Sequence
+from typing import Any, Callable, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,11 +19,12 @@ from .. import InputError, StateError, UnsupportedError
 from ..memory import Buffer
 from . import _av, _cpu, _gstreamer
 from ._borrowed import Borrowed, InDmaBuf
-from ._checks import one_of, whole_number
+from ._checks import one_of, remembered, whole_number
 from ._layout import COLORSPACES, FORMATS, Color, Layout, Plane, checked_layout, plane_shapes, split_array
 from ._recent import buffer_for
 
 OnClose = Callable[[], object]
+Result = TypeVar("Result")
 
 
 class Pixels(NamedTuple):
@@ -33,14 +34,13 @@ class Pixels(NamedTuple):
     layout: Layout | None
     arrays: Sequence[Plane]
 
-    @contextlib.contextmanager
-    def planes(self) -> Iterator[Sequence[Plane]]:
-        """The planes, for the CPU to read."""
+    def read(self, use: Callable[[Sequence[Plane]], object]) -> None:
+        """Let the CPU read the planes."""
         if self.buffer is None or self.layout is None:
-            yield self.arrays
+            use(self.arrays)
         else:
             with self.buffer.cpu_access(write=False) as data:
-                yield self.layout.planes(data)
+                use(self.layout.planes(data))
 
 
 class _Loan:
@@ -108,7 +108,7 @@ class Frame:
         starts. `modifier` is DRM's. `on_close` is called once, when the frame is closed and nothing reads it any more.
         It is not called if this raises.
         """
-        layout = checked_layout(one_of("format", format, FORMATS), width, height, pitch, rows)
+        layout = checked_layout(format, width, height, pitch, rows)
         if whole_number("modifier", modifier, 0, 2**64 - 1):
             raise UnsupportedError(
                 f"the frame is tiled or compressed (DRM modifier {modifier:#x}). Have its producer give linear frames, "
@@ -142,7 +142,7 @@ class Frame:
             given = f"an array of {array.dtype}" if isinstance(array, np.ndarray) else type(array).__name__
             hint = ". If it came from cv2.imread, the file could not be read" if array is None else ""
             raise InputError(f"a picture is an array of uint8, not {given}{hint}")
-        planes = split_array(np.asarray(array), one_of("format", format, FORMATS))
+        planes = split_array(np.asarray(array), format)
         height, width, _ = planes[0].shape
         return _make(Pixels(None, None, planes), format, width, height, colorspace, full_range, timestamp, on_close)
 
@@ -198,8 +198,9 @@ class Frame:
         """A copy that outlives the frame, in "rgb", "bgr", "rgba", "bgra" or "gray". The CPU makes it."""
         one_of("format", format, [name for name, kind in FORMATS.items() if not kind.is_yuv])
         array = np.empty((self._height, self._width, FORMATS[format].pixel_bytes), np.uint8)
-        with reading(self) as pixels, pixels.planes() as planes:
-            _cpu.draw(planes, self._format, self._color, (0, 0, self._width, self._height), array, format)
+        whole = (0, 0, self._width, self._height)
+        draw = functools.partial(_cpu.draw, self._format, self._color, whole, array, format)
+        read(self, lambda pixels: pixels.read(draw))
         return array[:, :, 0] if format == "gray" else array
 
     def close(self) -> None:
@@ -241,18 +242,18 @@ def from_planes(
     return _make(Pixels(None, None, planes), format, width, height, colorspace, full_range, timestamp, on_close)
 
 
-@contextlib.contextmanager
-def reading(frame: Frame) -> Iterator[Pixels]:
-    """The frame's memory, which does not go back to its source before the block ends."""
+def read(frame: Frame, use: Callable[[Pixels], Result]) -> Result:
+    """Call `use` with the frame's memory, which does not go back to its source meanwhile."""
     loan, reader = frame._loan, object()
     try:
         loan.readers.add(reader)  # before the check, so that `close` either sees this reader or is seen by it
         if loan.closed or loan.pixels is None:
             raise _closed()
-        yield loan.pixels
+        return use(loan.pixels)
     finally:
         loan.readers.discard(reader)
-        loan.settle()
+        if loan.closed:
+            loan.settle()
 
 
 def color_of(frame: Frame) -> Color:
@@ -278,18 +279,23 @@ def _make(
     timestamp: float | None,
     on_close: OnClose | None,
 ) -> Frame:
-    if not isinstance(full_range, (bool, np.bool_)):
-        raise InputError(f"full_range must be True or False, not {full_range!r}")
     if timestamp is not None and not isinstance(timestamp, numbers.Real):
         raise InputError(f"timestamp must be a number of seconds or None, not {timestamp!r}")
     if on_close is not None and not callable(on_close):
         raise InputError(f"on_close must be a function, not {on_close!r}")
     frame = object.__new__(Frame)
     frame._format, frame._width, frame._height = format, width, height
-    frame._color = Color(one_of("colorspace", colorspace, COLORSPACES), bool(full_range))
+    frame._color = _checked_color(colorspace, full_range)
     frame._timestamp = None if timestamp is None else float(timestamp)
     frame._loan = _Loan(pixels, on_close)
     return frame
+
+
+@remembered
+def _checked_color(space: str, full_range: bool) -> Color:
+    if not isinstance(full_range, (bool, np.bool_)):
+        raise InputError(f"full_range must be True or False, not {full_range!r}")
+    return Color(one_of("colorspace", space, COLORSPACES), bool(full_range))
 
 
 def _closed() -> StateError:

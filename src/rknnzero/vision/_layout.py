@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .. import InputError
-from ._checks import whole_number
+from ._checks import one_of, remembered, whole_number
 
 Plane = NDArray[np.uint8]  # rows, columns and the bytes of one sample
+_Place = tuple[int, int, tuple[int, int, int]]
 
 MAX_SIDE = 32768
 
@@ -58,31 +60,36 @@ class Layout(NamedTuple):
     pitch: int  # in bytes, of the first plane
     rows: int  # of the first plane, padding included
 
-    def places(self) -> list[tuple[int, int, tuple[int, int, int]]]:
+    def places(self) -> tuple[_Place, ...]:
         """Each plane's offset, pitch and shape."""
-        kind = FORMATS[self.format]
-        first, *chroma = plane_shapes(self.format, self.width, self.height)
-        pitch = self.pitch if kind.chroma_planes < 2 else -(-self.pitch // 2)
-        start, step = self.pitch * self.rows, pitch * -(-self.rows // kind.down)
-        return [(0, self.pitch, first), *((start + index * step, pitch, shape) for index, shape in enumerate(chroma))]
+        return _places(self)
 
     @property
     def size(self) -> int:
         """Bytes up to the last pixel."""
-        offset, pitch, (rows, columns, depth) = self.places()[-1]
+        offset, pitch, (rows, columns, depth) = _places(self)[-1]
         return offset + (rows - 1) * pitch + columns * depth
 
     @property
     def padded_size(self) -> int:
         """Bytes with the last plane's padding too, which is what a device takes the picture to need."""
         kind = FORMATS[self.format]
-        offset, pitch, _ = self.places()[-1]
+        offset, pitch, _ = _places(self)[-1]
         return offset + pitch * -(-self.rows // kind.down)
 
     def planes(self, data: NDArray[np.uint8]) -> list[Plane]:
         return [
             np.ndarray(shape, np.uint8, data, offset, (pitch, shape[2], 1)) for offset, pitch, shape in self.places()
         ]
+
+
+@functools.lru_cache(maxsize=256)
+def _places(layout: Layout) -> tuple[_Place, ...]:
+    kind = FORMATS[layout.format]
+    first, *chroma = plane_shapes(layout.format, layout.width, layout.height)
+    pitch = layout.pitch if kind.chroma_planes < 2 else -(-layout.pitch // 2)
+    start, step = layout.pitch * layout.rows, pitch * -(-layout.rows // kind.down)
+    return (0, layout.pitch, first), *((start + index * step, pitch, shape) for index, shape in enumerate(chroma))
 
 
 def plane_shapes(format: str, width: int, height: int) -> list[tuple[int, int, int]]:
@@ -93,7 +100,9 @@ def plane_shapes(format: str, width: int, height: int) -> list[tuple[int, int, i
     return [(height, width, kind.pixel_bytes), *[chroma] * kind.chroma_planes]
 
 
+@remembered
 def checked_layout(format: str, width: int, height: int, pitch: int | None, rows: int | None) -> Layout:
+    one_of("format", format, FORMATS)
     width, height = whole_number("width", width, 1, MAX_SIDE), whole_number("height", height, 1, MAX_SIDE)
     least = max(columns * depth for _, columns, depth in plane_shapes(format, width, height))
     pitch = (
@@ -105,19 +114,25 @@ def checked_layout(format: str, width: int, height: int, pitch: int | None, rows
 
 def split_array(array: NDArray[np.uint8], format: str) -> list[Plane]:
     """The planes of a picture in the shape that OpenCV gives it: chroma rows, if any, under the luma's."""
-    kind = FORMATS[format]
-    if kind.pixel_bytes == 1 and array.ndim == 2:
-        array = array[:, :, None]
+    height, chroma = _split(array.shape, format)
+    first = array[:height, :, None] if array.ndim == 2 else array[:height]
+    if chroma is None:
+        return [first]
+    rest = array[height:].reshape(chroma)
+    return [first, rest] if len(chroma) == 3 else [first, rest[0], rest[1]]
+
+
+@remembered
+def _split(shape: tuple[int, ...], format: str) -> tuple[int, tuple[int, ...] | None]:
+    """The picture's height, and the shape of its one or two chroma planes."""
+    kind = FORMATS[one_of("format", format, FORMATS)]
     wanted = f"(height, width, {kind.pixel_bytes})" if kind.pixel_bytes > 1 else "(height, width)"
-    fits = array.ndim == 3 and array.shape[2] == kind.pixel_bytes and array.size > 0
+    fits = len(shape) >= 2 and (shape[2:] or (1,)) == (kind.pixel_bytes,) and 0 not in shape
     if kind.chroma_planes:
         wanted = "(height * 3 / 2, width), both even" if kind.down == 2 else "(height * 2, width), with an even width"
-        fits = fits and array.shape[0] % (kind.down + 1) == 0 and array.shape[1] % 2 == 0
+        fits = fits and shape[0] % (kind.down + 1) == 0 and shape[1] % 2 == 0
     if not fits:
-        raise InputError(f"a picture in {format} has the shape {wanted}, not {array.shape}. Is format= right?")
-    height = len(array) * kind.down // (kind.down + 1) if kind.chroma_planes else len(array)
-    layout = checked_layout(format, array.shape[1], height, None, None)
-    if not kind.chroma_planes:
-        return [array]
-    shape = plane_shapes(format, layout.width, height)[1]
-    return [array[:height], *array[height:].reshape(kind.chroma_planes, *shape)]
+        raise InputError(f"a picture in {format} has the shape {wanted}, not {shape}. Is format= right?")
+    height = shape[0] * kind.down // (kind.down + 1) if kind.chroma_planes else shape[0]
+    _, *chroma = checked_layout(format, shape[1], height, None, None).places()
+    return height, None if not chroma else chroma[0][2] if len(chroma) == 1 else (2, *chroma[0][2])

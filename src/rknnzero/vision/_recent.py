@@ -26,7 +26,8 @@ def buffer_for(fd: int) -> Buffer:
     kept = _buffers.pop(key, None)
     buffer = kept[0] if kept else Buffer.from_fd(fd)
     _buffers[key] = buffer, now
-    for position, (other, (_, used)) in enumerate(reversed(list(_buffers.items()))):
-        if position >= LIMIT or now - used > IDLE_SECONDS:
-            _buffers.pop(other, None)
+    for other, (_, used) in list(_buffers.items()):
+        if len(_buffers) <= LIMIT and now - used <= IDLE_SECONDS:
+            break
+        _buffers.pop(other, None)
     return buffer

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import errno
+import functools
 
 from ...memory import Buffer
-from .._frame import Pixels
 from .._layout import FORMATS, Color, Layout
 from .._placement import Rect
 from . import limits
 from .device import Device, open_device
-from .limits import Refusal
+from .limits import Kind, Refusal
 from .task import Image, Job
 
 _HIGH_FRAME = "the frame is not there"
@@ -20,26 +20,20 @@ _LOW_INPUT = "give the session allocator=memory.DmaHeap(below_4gib=True)"
 class Drawing:
     """Make it, `aim` it, then `draw`. Any step may raise `Refusal`, and only the last writes."""
 
-    def __init__(self, pixels: Pixels, color: Color, source: Rect, canvas: Layout, target: Rect) -> None:
-        buffer, layout = pixels.buffer, pixels.layout
-        if buffer is None or layout is None:
-            raise Refusal("the frame is in an array, and RGA reads dma-bufs")
-        self._frame, self._device = buffer, open_device()
-        self._import = self._device.import_of(buffer)
+    def __init__(self, frame: Buffer, layout: Layout, color: Color, source: Rect, canvas: Layout, target: Rect) -> None:
+        self._frame, self._device = frame, open_device()
+        self._import = self._device.import_of(frame)
         self._device.check_health()
-        self._fd = _fd_of("frame", buffer)
-        if layout.padded_size > buffer.size:
-            raise Refusal(f"RGA would read {layout.padded_size} bytes with the padding, and there are {buffer.size}")
-        conversion = limits.conversion(layout.format, color, canvas.format)
-        self._job = Job(_image("frame", layout, source), _image("input", canvas, target), conversion)
-        self._kinds = limits.able(self._device.kinds, self._job)
+        self._fd = _fd_of("frame", frame)
+        self._job, self._kinds = _job(self._device.kinds, frame.size, layout, color, source, canvas, target)
 
     def aim(self, canvas: Buffer) -> None:
         """Check the input's memory, and import both."""
         device, fd = self._device, _fd_of("input", canvas)
         if fd == self._fd:
             raise Refusal("the frame and the input are in one dma-buf")
-        frame_is_low, input_is_low = (device.all_memory_is_low or each.below_4gib for each in (self._frame, canvas))
+        frame_is_low = device.all_memory_is_low or self._frame.below_4gib
+        input_is_low = device.all_memory_is_low or canvas.below_4gib
         best, *others = self._kinds
         if best.needs_low_memory and not input_is_low:
             raise _out_of_reach(device, self._job, f"the input is not known to be there: {_LOW_INPUT}")
@@ -59,6 +53,18 @@ class Drawing:
                 self._import.may_be_low = False
                 raise _out_of_reach(self._device, self._job, _HIGH_FRAME) from None
             raise self._device.failed(error) from None
+
+
+@functools.lru_cache(maxsize=256)
+def _job(
+    kinds: tuple[Kind, ...], size: int, layout: Layout, color: Color, source: Rect, canvas: Layout, target: Rect
+) -> tuple[Job, tuple[Kind, ...]]:
+    """And the kinds of core that can do it. `size` is that of the frame's buffer."""
+    if layout.padded_size > size:
+        raise Refusal(f"RGA would read {layout.padded_size} bytes with the padding, and there are {size}")
+    conversion = limits.conversion(layout.format, color, canvas.format)
+    job = Job(_image("frame", layout, source), _image("input", canvas, target), conversion)
+    return job, limits.able(kinds, job)
 
 
 def _out_of_reach(device: Device, job: Job, detail: str) -> Refusal:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import NamedTuple
 
 from .._layout import FORMATS, Color
@@ -54,7 +53,6 @@ def conversion(source: str, color: Color, target: str) -> int:
     return TO_RGB[color] if is_yuv else 0
 
 
-@functools.lru_cache(maxsize=256)
 def able(kinds: tuple[Kind, ...], job: Job) -> tuple[Kind, ...]:
     """Those that can do the job, wherever its memory lies. There is at least one."""
     _check_image("frame", job.source)
