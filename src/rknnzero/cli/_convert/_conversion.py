@@ -121,7 +121,9 @@ def _workshop(out: Path) -> Iterator[tuple[Path, Path]]:
             out.rmdir()
 
 
-def _compile(request: Request, plan: Plan, python: Sequence[str], work: Path, soc: str, trials: int, log: Path) -> str:
+def _compile(
+    request: Request, plan: Plan, python: _environment.Python, work: Path, soc: str, trials: int, log: Path
+) -> str:
     """Returns the log's text."""
     job = {
         "config": {**plan.config, "target_platform": soc},

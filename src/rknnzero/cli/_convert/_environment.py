@@ -11,7 +11,7 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 import rknnzero as rz
 
@@ -48,10 +48,14 @@ def check_machine() -> None:
         _base_python()
 
 
-def toolkit_python() -> list[str]:
-    """The command that starts it."""
+class Python(NamedTuple):
+    path: str
+    environment: dict[str, str]
+
+
+def toolkit_python() -> Python:
     if named := _named():
-        return [named]
+        return Python(named, dict(os.environ))
     folder = _folder()
     python = folder / "bin" / "python"
     folder.parent.mkdir(parents=True, exist_ok=True)
@@ -63,7 +67,7 @@ def toolkit_python() -> list[str]:
             fcntl.flock(lock, fcntl.LOCK_EX)
         if not ((folder / "ready").exists() and python.exists()):  # the link breaks when its Python is removed
             _build(folder, python)
-    return [str(python), "-I"]
+    return Python(str(python), {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")})
 
 
 def _named() -> str | None:

@@ -35,7 +35,7 @@ class Input(NamedTuple):
 
     @property
     def outline(self) -> str:
-        return "x".join(str(dim) or "?" for dim in self.dims)
+        return f"[{', '.join(str(dim) or '?' for dim in self.dims)}]"
 
 
 class Graph:

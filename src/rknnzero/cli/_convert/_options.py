@@ -63,7 +63,7 @@ def shapes(inputs: Sequence[Input], texts: Sequence[str]) -> list[Shapes]:
         given.setdefault(name, []).append(tuple(map(int, re.findall(r"\d+", numbers))))
     names = [each.name for each in inputs] + [d for each in inputs for d in each.dims if d and isinstance(d, str)]
     if unknown := [name for name in given if name not in names]:
-        takes = ", ".join(f"{each.name!r} ({each.outline})" for each in inputs)
+        takes = ", ".join(f"{each.name!r} {each.outline}" for each in inputs)
         raise rz.InputError(f"--shape names {unknown[0]!r}, which is no input and no dimension. The inputs are {takes}")
     count = max(map(len, given.values()), default=1)
     if uneven := [name for name, values in given.items() if len(values) not in (1, count)]:

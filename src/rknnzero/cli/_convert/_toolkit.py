@@ -10,17 +10,18 @@ import shlex
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import rknnzero as rz
 
 from .._output import progress, report
-from ._environment import CHILD
+from ._environment import CHILD, Python
 from ._graph import Graph, too_new, unsupported
 from ._toolkit_child import MARK, NEEDS_TORCH
 
+# The order of a set decides that of the tensors in the file, so with a fixed seed one graph gives the same bytes.
+_SETTINGS = {"PYTHONHASHSEED": "0", "PYTHONUNBUFFERED": "1", "PYTHONUTF8": "1"}
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _BAR = re.compile(r"I (\w[\w -]*?)[ \d/]*: +(\d+)%\|")
 _CPU_LAYER = re.compile(r"^D RKNN: \[[^]]*\] \d+ +(\w+) +\w+ +CPU .* (\S+) *$", re.M)
@@ -30,16 +31,16 @@ _UNSUPPORTED = re.compile(
 )
 
 
-def compile_job(python: Sequence[str], folder: Path, job: dict[str, Any], log: Path) -> int:
+def compile_job(python: Python, folder: Path, job: dict[str, Any], log: Path) -> int:
     """Returns the child's exit status. It works in `folder` under plain names, since paths end up in the model."""
     soc = job["config"]["target_platform"]
     (folder / "job.json").write_text(json.dumps(job))
-    environment = {**os.environ, "TMPDIR": str(folder), "PYTHONUNBUFFERED": "1", "PYTHONUTF8": "1"}
+    environment = {**python.environment, **_SETTINGS, "TMPDIR": str(folder)}
     with contextlib.ExitStack() as stack, contextlib.ExitStack() as bar:
         kept = stack.enter_context(log.open("w", encoding="utf-8"))
         try:
             child = subprocess.Popen(
-                [*python, str(CHILD)],
+                [python.path, str(CHILD)],
                 cwd=folder,
                 env=environment,
                 stdin=subprocess.DEVNULL,
@@ -51,7 +52,7 @@ def compile_job(python: Sequence[str], folder: Path, job: dict[str, Any], log: P
             )
         except OSError as error:
             raise rz.UnsupportedError(
-                f"the toolkit's Python, {python[0]}, cannot be started: {error.strerror}"
+                f"the toolkit's Python, {python.path}, cannot be started: {error.strerror}"
             ) from None
         stack.enter_context(child)
         stack.callback(_end, child)
@@ -84,7 +85,7 @@ def cpu_layers(log: str) -> list[dict[str, str]]:
     return [{"operator": operator, "name": name.partition(":")[2] or name} for operator, name in layers]
 
 
-def failure(log: str, status: int, graph: Graph, python: Sequence[str], where: Path) -> rz.Error | None:
+def failure(log: str, status: int, graph: Graph, python: Python, where: Path) -> rz.Error | None:
     """The cause and the fix, or None if all went well. The toolkit also ends well on a model that no runtime loads."""
     steps = re.findall(f"^{MARK}(.*)", log, re.M)
     see = f"The toolkit's log is {where}"
@@ -94,8 +95,13 @@ def failure(log: str, status: int, graph: Graph, python: Sequence[str], where: P
         return None
     if found := re.search(r"Unsupport onnx opset \d+, need <= (\d+)", log):
         return rz.InputError(f"{too_new(graph.opset, int(found[1]), graph.path)}. {see}")
+    if found := re.search(r"input \d+ of (\w+)\('(.*)'\) need to be constant", log):
+        return rz.InputError(
+            f"in {graph.path}, the shape that the operator {found[1]} gives at {found[2]!r} depends on the data, which "
+            f"the toolkit does not support. End the graph before it, and do the rest in NumPy. {see}"
+        )
     if NEEDS_TORCH in log:
-        command = shlex.join([python[0], "-m", "pip", "install", "torch"])
+        command = shlex.join([python.path, "-m", "pip", "install", "torch"])
         return rz.UnsupportedError(f"for this model the toolkit needs PyTorch; a CPU build will do. Run: {command}")
     lines = log.splitlines()
     errors = [line for line in lines if re.match(r"E \w+:|[\w.]*(Error|Exception)\b", line) and "Traceback" not in line]
@@ -110,7 +116,7 @@ def failure(log: str, status: int, graph: Graph, python: Sequence[str], where: P
         return rz.DeviceError(f"the toolkit crashed ({signal.strsignal(-status)}) while {doing}. {hint}. {see}{said}")
     if len(steps) < 2:
         return rz.UnsupportedError(
-            f"{python[0]} cannot import the toolkit. Unset RKNNZERO_TOOLKIT to have one built, or install "
+            f"{python.path} cannot import the toolkit. Unset RKNNZERO_TOOLKIT to have one built, or install "
             f"rknn-toolkit2 there. {see}{said}"
         )
     return rz.InputError(f"the toolkit failed on {graph.path} while {steps[-1]}. {see}{said}")
