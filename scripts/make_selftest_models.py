@@ -20,7 +20,9 @@ def build(form, soc):
     config = {"target_platform": soc}
     if len(shapes) > 1:
         config["dynamic_input"] = [[[1, 3, *shape]] for shape in shapes]
-    batch = network.BATCH if form == "batch" else None
+    if form == "cpu_batch":
+        config["op_target"] = {"Conv": "cpu"}
+    batch = network.BATCH if form.endswith("batch") else None
     count = 2 if form == "stack" else 1
     model = Model(form, [Input("image", [count, 3, *size], **UNIT)], True, config, batch)
     output = model.op("Conv", "image", model.const(network.WEIGHTS), out="map", kernel_shape=[3, 3], pads=[1] * 4)

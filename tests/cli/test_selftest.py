@@ -36,7 +36,7 @@ def test_right_numbers_pass_on_every_soc(soc, tmp_path):
     assert json.loads((tmp_path / "report.json").read_text()) == report
     assert report["machine"]["backend"] == "mock"
     others = {key: verdict for key, verdict in verdicts(report).items() if verdict != "right"}
-    absent = dict.fromkeys(("physical", "rga_pixels", "rga_frames"), "not available")
+    absent = dict.fromkeys(("physical", "rga_pixels", "rga_frames", "traits"), "not available")
     assert others == {**absent, "native_rows": "noted", "load_and_close": "noted"}
     assert "--force" in refusal("selftest", "--out", tmp_path / "report.json")
 

@@ -29,7 +29,7 @@ class Traits(NamedTuple):
     repacks_on_cpu: bool = False
     # It takes a bound NC1HWC2 output's rows as packed, as it reports them, and not as padded to 4.
     packs_native_rows: bool = False
-    # It survives the bind of a 1-D input, or of several pictures with padded rows. None: only `copying=False` risks it.
+    # It survives every zero-copy bind of an input whose first dimension is over 1. None: `copying=False` may risk it.
     binds_padded_stacks: Optional[bool] = None
     # It syncs a matrix product's A and C at each run, and needs no new bind when A has changed.
     syncs_matrices: bool = False
@@ -37,7 +37,7 @@ class Traits(NamedTuple):
     refusal_code: Optional[int] = None
     # After a zero-copy uint8 bind, it knows that shape only by its dimensions in NCHW order.
     swaps_fused_shapes: bool = False
-    # `rknn_outputs_get` mixes up the samples of a batch model.
+    # `rknn_outputs_get` mixes up the samples of a batch model. Where untried, `copying=True` does as RKNNLite does.
     garbles_copied_batches: bool = False
     # It reports nonsense as a batch model's run time.
     mistimes_batches: bool = False
@@ -56,7 +56,7 @@ _SEEN_ON_BOTH = Traits(
     mistimes_batches=True,
 )
 TRAITS = {
-    "1.4.0": Traits(refusal_code=c.RKNN_ERR_FAIL),
+    "1.4.0": Traits(syncs_matrices=True, refusal_code=c.RKNN_ERR_FAIL),
     "1.5.2": _SEEN_ON_BOTH._replace(binds_padded_stacks=True, swaps_fused_shapes=True),
     "1.6.0": _SEEN_ON_BOTH._replace(packs_native_rows=True, binds_padded_stacks=False),
     "2.3.2": Traits(reads_pixels_in_place=True),  # measured on a board: github.com/eunkyo3/rk3588s-zero-copy

@@ -36,13 +36,18 @@ def choose_route(
     route = Route.BOUND if not copying else Route.STAGED if calls_break else Route.COPIED
     if stack and route is not Route.COPIED and traits.binds_padded_stacks is False:
         raise UnsupportedError(
-            f"this runtime can crash on the bind of an input like {stack.name!r}: 1-D, or several pictures with "
-            "padded rows. Pass copying=True, which needs a model without rknn_batch_size or int32 outputs"
+            f"this runtime can crash on the bind of an input like {stack.name!r}, whose first dimension is over 1. "
+            "Pass copying=True, which needs a model without rknn_batch_size or int32 outputs"
         )
     return route
 
 
 def _is_stack(plan: Plan, batch: int) -> bool:
-    """Whether each sample is several pictures with padded rows. The NPU takes a 1-D input as such, of a pixel each."""
+    """Whether each sample is several pictures with padded rows. The NPU takes an input that is not 4-D as such."""
     dims = plan.attr.dims
-    return bool(dims) and dims[0] > batch and (len(dims) == 1 or (plan.zero_copy and plan.has_padded_rows))
+    if not dims or dims[0] <= batch:
+        return False
+    if len(dims) == 1:  # the library converts these itself, so they are always bound as they are stored
+        return True
+    npu_may_read = plan.zero_copy and plan.storage.dtype.itemsize <= 2
+    return npu_may_read and (len(dims) != 4 or plan.has_padded_rows)

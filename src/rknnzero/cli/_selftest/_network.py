@@ -16,6 +16,7 @@ FAMILIES = {soc: rz.soc_family(soc) for soc in ("rk3588", "rk3582", "rk3583", "r
 # Height and width. No width is a multiple of 16, so input rows are padded; "odd" is no multiple of 4 either.
 SHAPES = {"plain": [(6, 12)], "odd": [(6, 10)], "batch": [(6, 12)], "dynamic": [(4, 8), (6, 12)]}
 SHAPES["picture"] = [(48, 96)]  # but for this one, which RGA3 must be able to write
+SHAPES["cpu_batch"] = SHAPES["batch"]  # the runtime computes it on the CPU
 SHAPES["stack"] = SHAPES["plain"]  # two pictures in one input
 BATCH = 4
 CHANNELS = 20  # more than one block of NC1HWC2, and not a whole number of them

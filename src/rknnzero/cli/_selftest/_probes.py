@@ -142,28 +142,31 @@ def swaps_fused_shapes(bench: Bench) -> Answers:
 
 
 def garbles_copied_batches(bench: Bench) -> Answers:
-    """Samples at steps that are rounded up would end past the tensor."""
-    raw, size = _batch(bench), BATCH * CHANNELS * math.prod(SHAPES["batch"][0])
-    raw.run()
-    yield any((_outputs_get(raw, size, spare=256, filler=filler)[size:] != filler).any() for filler in (1, 2))
+    """Samples at steps that are rounded up end past the tensor, which shows where the output is our memory."""
+    raw, size = Raw.of(bench.model("cpu_batch")), BATCH * CHANNELS * math.prod(SHAPES["batch"][0])
+    raw.bind_pixels()
+    _, buffer = raw.bind(raw.query("OUTPUT_ATTR"), size)
+    overran = False
+    for filler in (1, 2):
+        with buffer.cpu_access() as stored:
+            stored[:] = filler
+        raw.run()
+        with buffer.cpu_access() as stored:
+            overran |= bool((stored[size:] != filler).any())
+    yield overran
 
 
 def mistimes_batches(bench: Bench) -> Answers:
-    raw, start = _batch(bench), time.perf_counter()
+    raw = Raw.of(bench.model("batch"))
+    raw.bind_pixels()
+    start = time.perf_counter()
     raw.run()
     longest = time.perf_counter() - start
     yield not 0 < raw.query("PERF_RUN", "rknn_perf_run").run_duration / 1e6 <= longest
 
 
-def _batch(bench: Bench) -> Raw:
-    raw, image = Raw.of(bench.model("batch")), bench.image((BATCH, *SHAPES["batch"][0], 3))
-    fields = {"buf": ffi.from_buffer(image), "size": image.nbytes, "type": c.RKNN_TENSOR_UINT8}
-    raw.call("rknn_inputs_set", 1, ffi.new("rknn_input *", {**fields, "fmt": c.RKNN_TENSOR_NHWC}))
-    return raw
-
-
-def _outputs_get(raw: Raw, size: int, *, spare: int = 0, filler: int = 0) -> Any:
-    target = np.full(size + spare, filler, np.uint8)
+def _outputs_get(raw: Raw, size: int) -> Any:
+    target = np.zeros(size, np.uint8)
     output = ffi.new("rknn_output *", {"is_prealloc": 1, "buf": ffi.from_buffer(target), "size": size})
     raw.call("rknn_outputs_get", 1, output, ffi.NULL)
     return target
@@ -206,8 +209,8 @@ def traits(bench: Bench) -> str:
     believed, safe = rz.runtime_traits(rz.board_facts().library_version or ""), rz.runtime_traits("")
     observed = {name: observe(name, bench) for name in believed}
     findings = ", ".join(f"{name}={value}" for name, value in observed.items())
-    if wrong := [
-        name for name, value in believed.items() if value != safe[name] and observed[name] not in (value, CANNOT_TELL)
-    ]:
+    # A safe value costs only time when it is wrong. That on batches is what boards show with RKNNLite.
+    relied_on = [name for name in believed if believed[name] != safe[name] or name == "garbles_copied_batches"]
+    if wrong := [name for name in relied_on if observed[name] not in (believed[name], CANNOT_TELL)]:
         raise WrongNumbersError(f"the library is wrong about {', '.join(wrong)}. Found {findings}")
     return findings

@@ -16,6 +16,7 @@ from rknnzero_sys import constants as c
 from rknnzero_sys import ffi
 
 from ._network import CHANNELS, SHAPES, TOLERANCE, Bench, WrongNumbersError, check, error_of
+from ._probes import traits
 from ._rga import rga_frames, rga_pixels
 
 
@@ -56,6 +57,15 @@ def converted(bench: Bench) -> None:
     for options in ({"input_dtypes": "float32"}, {"float_outputs": True}, {}):
         with bench.session("odd", **options) as session:
             bench.check_runs(session)
+
+
+def copying(bench: Bench) -> None:
+    """Is the copying path right, also for a batch and for dynamic shapes?"""
+    for form in ("plain", "odd", "stack", "batch", "dynamic"):
+        with bench.session(form, copying=True) as session:
+            for shapes in session.shapes:
+                session.set_shapes(*shapes)
+                bench.check_runs(session, 3)
 
 
 def offsets(bench: Bench) -> None:
@@ -223,9 +233,9 @@ def load_and_close(bench: Bench) -> str:
 
 
 _ASKED: list[Callable[[Bench], str | None]] = [
-    *(own_memory, cached_heap, converted, offsets, shared_scratch, ring, every_core, batches, dynamic_shapes),
+    *(own_memory, cached_heap, converted, copying, offsets, shared_scratch, ring, every_core, batches, dynamic_shapes),
     *(live_cores, high_memory, allocating_meanwhile),
     *(skipped_flushes, fences, physical, matmul, native_rows, load_and_close),
-    *(rga_pixels, rga_frames),
+    *(rga_pixels, rga_frames, traits),
 ]
 QUESTIONS = {question.__name__: question for question in _ASKED}
