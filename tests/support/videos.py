@@ -27,22 +27,34 @@ def number_of(frame):
     return number
 
 
-def write(
-    target, count=10, *, size=(64, 48), fps=25, codec="libx264", pixels="yuv420p", format=None, rotation=0, gop=5
-):
+def write(target, count=10, *, size=(64, 48), fps=25, codec="libx264", pixels="yuv420p", format=None, gop=5):
     with av.open(target if format else f"file:{target}", "w", format=format) as container:
         settings = {"qp": "4", "preset": "veryfast", "threads": "1"} if codec == "libx264" else {}
         stream = container.add_stream(codec, rate=fps, options=settings)
         stream.width, stream.height, stream.pix_fmt, stream.gop_size = *size, pixels, gop
-        if rotation:
-            stream.set_display_rotation(rotation)
         converter = av.video.reformatter.VideoReformatter()
         for number in range(count):
-            array = np.ascontiguousarray(
-                np.rot90(picture(number, *size[:: -1 if rotation % 180 else 1]), -rotation // 90)
-            )
+            array = picture(number, *size)
             container.mux(stream.encode(converter.reformat(av.VideoFrame.from_ndarray(array), format=pixels)))
         container.mux(stream.encode())
+    return target
+
+
+def copy_of(source, target, *, matrix=None, sound_seconds=0, **options):
+    """The same pictures in another container. `matrix` is degrees anticlockwise, and then whether to mirror."""
+    with av.open(str(source)) as old, av.open(str(target), "w", options=options) as new:
+        stream = new.add_stream_from_template(old.streams.video[0])
+        sound = new.add_stream("aac", rate=8000, layout="mono") if sound_seconds else None
+        if matrix:
+            stream.set_display_rotation(matrix[0], hflip=matrix[1])
+        for packet in old.demux():
+            if packet.size:
+                packet.stream = stream
+                new.mux(packet)
+        if sound:
+            silence = av.AudioFrame.from_ndarray(np.zeros((1, 8000 * sound_seconds), np.float32), "fltp", "mono")
+            silence.sample_rate, silence.pts = 8000, 0
+            new.mux(sound.encode(silence) + sound.encode())
     return target
 
 

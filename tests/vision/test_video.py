@@ -5,14 +5,16 @@ import threading
 import time
 import traceback
 import types
+import urllib.parse
 import wave
 
+import numpy as np
 import pytest
 
 import rknnzero as rz
 from rknnzero import vision
 from rknnzero.vision import _decoder, _timing, _video
-from rknnzero.vision._urls import without_secrets
+from rknnzero.vision._urls import tidied, without_secrets
 from support import models, process
 
 av = pytest.importorskip("av")
@@ -70,13 +72,58 @@ def test_a_frame_reaches_an_input(backend, clip):
         ("odd.mkv", {"codec": "ffv1", "size": (65, 49)}),
         ("webcam.avi", {"codec": "mjpeg", "pixels": "yuvj422p"}),
         ("screen.mov", {"codec": "png", "pixels": "rgb24"}),
-        *[("phone.mp4", {"rotation": degrees}) for degrees in (90, -90, 180)],
     ],
 )
-def test_files_as_people_have_them(tmp_path, monkeypatch, name, settings):
+def test_files_as_people_have_them(tmp_path, monkeypatch, caplog, name, settings):
     monkeypatch.chdir(tmp_path)
     videos.write(name, 3, **settings)
     assert [(number_of(frame), round(frame.timestamp * 25)) for frame in vision.Video(name)] == [(0, 0), (1, 1), (2, 2)]
+    assert not caplog.text
+
+
+def test_a_files_name_is_shown_whole_and_may_be_a_uri(tmp_path, clip):
+    path = tmp_path / "10:00 me@café 100%25.mp4"
+    path.write_bytes(clip.read_bytes())
+    for address in path, path.as_uri(), f"FILE://localhost{path}":
+        with vision.Video(address) as video:
+            assert (video.name, number_of(video.read())) == (str(path), 0)
+
+
+@pytest.mark.skipif(not hasattr(av.VideoStream, "set_display_rotation"), reason="this PyAV cannot write the matrix")
+@pytest.mark.parametrize("mirrored", [False, True])
+@pytest.mark.parametrize("degrees", [0, 90, 180, -90])
+def test_a_phones_video_is_turned_and_mirrored(tmp_path, monkeypatch, degrees, mirrored):
+    stored = np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint8)
+    monkeypatch.setattr(videos, "picture", lambda *_: stored)
+    plain = videos.write(tmp_path / "plain.mov", 2, size=(8, 6), codec="png", pixels="rgb24")
+    shown = np.rot90(stored, degrees // 90)[:, :: -1 if mirrored else 1]
+    frames = vision.Video(videos.copy_of(plain, tmp_path / "phone.mov", matrix=(degrees, mirrored)))
+    assert [frame.to_array().tolist() for frame in frames] == [shown.tolist()] * 2
+
+
+@pytest.mark.parametrize("name", ["clip.mp4", "clip.mkv", "clip.flv", "clip.avi"])
+def test_a_file_that_is_cut_short_gives_what_it_has_and_says_so(tmp_path, caplog, name):
+    path = tmp_path / name
+    if name == "clip.mp4":  # with its index first, or nothing could be read
+        videos.copy_of(videos.write(tmp_path / "plain.mp4", 100), path, movflags="faststart")
+    else:
+        videos.write(path, 100)
+    assert (len(list(vision.Video(path))), caplog.text) == (100, "")
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
+    assert [number_of(frame) for frame in list(vision.Video(path))[:10]] == list(range(10))
+    assert "cut short" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["clip.mp4", "clip.mkv", "clip.ts"])
+def test_sound_that_outlasts_the_pictures_is_no_damage(tmp_path, clip, caplog, name):
+    path = videos.copy_of(clip, tmp_path / name, sound_seconds=3)
+    assert (list(map(number_of, vision.Video(path))), caplog.text) == (list(range(10)), "")
+
+
+def test_a_track_that_starts_in_the_middle(tmp_path, clip):
+    later = videos.copy_of(clip, tmp_path / "later.ts", sound_seconds=1).read_bytes()
+    (tmp_path / "both.ts").write_bytes(videos.transport_stream(100) + later)
+    assert len(list(vision.Video(tmp_path / "both.ts", options={"probesize": 2048}))) == 110
 
 
 def test_a_change_of_size(tmp_path, stream):
@@ -85,12 +132,13 @@ def test_a_change_of_size(tmp_path, stream):
     assert seen == [(64, number) for number in range(20)] + [(96, number) for number in range(5)]
 
 
-def test_a_damaged_frame_is_counted_and_the_rest_are_given(tmp_path):
+def test_a_damaged_frame_is_counted_and_the_rest_are_given(tmp_path, caplog):
     path = videos.write(tmp_path / "clip.mov", 4, codec="png", pixels="rgb24")
     before, mark, after = path.read_bytes().partition(b"IDAT")
     path.write_bytes(before + mark + bytes(8) + after[8:])
     with vision.Video(path) as video:
         assert (list(map(number_of, video)), video.dropped) == ([1, 2, 3], 1)
+    assert "is damaged" in caplog.text
 
 
 def test_what_is_no_video(tmp_path, clip):
@@ -108,7 +156,13 @@ def test_what_is_no_video(tmp_path, clip):
 
 @pytest.mark.parametrize(
     "options",
-    [{"path_or_url": 0}, {"path_or_url": "a\0b"}, {"live": "yes"}, {"timeout": -1}, {"wait": None}, {"options": "a"}],
+    [
+        *({"path_or_url": path} for path in (0, "", "a\0b", "file://a%00")),
+        {"live": "yes"},
+        {"timeout": -1},
+        {"wait": None},
+        {"options": "a"},
+    ],
     ids=repr,
 )
 def test_bad_arguments(options, clip):
@@ -197,9 +251,9 @@ def test_a_program_can_end_while_its_videos_wait(stream, clip):
     assert (done.returncode, done.stderr) == (0, "")
 
 
-def web_server(data):
+def web_server(data, password="hunter2"):
     def serve(client, _):
-        if base64.b64encode(b"admin:hunter2") in client.recv(4096):
+        if base64.b64encode(f"admin:{password}".encode()) in client.recv(4096):
             client.sendall(b"HTTP/1.0 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(data), data))
         else:
             client.sendall(b'HTTP/1.0 401 Unauthorized\r\nWWW-Authenticate: Basic realm="camera"\r\n\r\n')
@@ -221,6 +275,38 @@ def test_a_file_on_a_web_server_loses_no_frame(tmp_path, everything_logged):
         video = vision.Video(f"http://admin:hunter2@{server.address}/clip?token=hunter2")
         assert (video.live, list(map(number_of, video))) == (False, list(range(10)))
     assert "hunter2" not in everything_logged.text + repr(video)
+
+
+PASSWORDS = ["hunter2#1", "P@hunter2#", "hunter2/?", "12#hunter2", "hunter2:a+b c&d=e", "[hunter2]é$!", "hunter2%"]
+
+
+@pytest.mark.parametrize("password", PASSWORDS)
+def test_a_password_may_be_pasted_as_it_is(tmp_path, everything_logged, password):
+    with web_server(videos.write(tmp_path / "clip.mkv", 2).read_bytes(), password) as server:
+        url = f"http://admin:{password}@{server.address}/clip"
+        assert urllib.parse.urlsplit(tidied(url).translate(dict.fromkeys(b"[]"))).hostname == "127.0.0.1"
+        video = vision.Video(url)
+        assert list(map(number_of, video)) == [0, 1]
+    assert "hunter2" not in everything_logged.text + repr(video)
+
+
+@pytest.mark.parametrize(
+    "url", ["rtsp://camera:554/a@b", "rtsp://me:pw@camera/live?user=me@home", "rtsp://[::1]:554/a@b", "udp://@:5000"]
+)
+def test_a_sound_url_is_left_alone(url):
+    assert tidied(url) == url
+
+
+@pytest.mark.parametrize("start", ["rtps://", "", "rtsp:/", '"rtsp://'])
+def test_a_mistyped_url_is_explained(start):
+    with pytest.raises(rz.Error, match=r"rtsp://$") as caught:
+        vision.Video(f"{start}admin:hunter2@127.0.0.1/stream")
+    assert "hunter2" not in str(caught.value)
+
+
+def test_a_password_that_reads_as_a_host_and_a_path_gets_a_hint(everything_logged):
+    with web_server(b"") as server, pytest.raises(rz.DeviceError, match="write them as %2F"):
+        vision.Video(f"http://admin:P@{server.address}/word@{server.address}/")
 
 
 def test_a_wrong_password_appears_nowhere(everything_logged):

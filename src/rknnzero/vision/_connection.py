@@ -5,11 +5,10 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import re
 import time
 from collections.abc import Iterator
 from typing import Any
-
-import numpy as np
 
 from .. import DeviceError, Error, InputError
 from ..memory import Buffer
@@ -18,11 +17,14 @@ from ._borrowed import InDmaBuf
 from ._decoder import Decoder
 from ._frame import Frame, borrow
 from ._layout import Layout
-from ._source import Feed, Frames
+from ._orientation import Orientation
+from ._source import Feed, Frames, log
 from ._timing import Backlog, Pace
 from ._urls import scheme_of, without_secrets
 
 _MOST_BUFFERS = 64
+_STATE_THEIR_LENGTH = ("mov", "matroska", "avi", "flv")  # of other formats FFmpeg estimates it
+_SLACK_SECONDS = 0.5
 
 
 class Connection:
@@ -30,6 +32,7 @@ class Connection:
 
     def __init__(self, address: str, timeout: float, hardware: bool | None, options: dict[str, str]) -> None:
         self._name, self._scheme, self._timeout = without_secrets(address), scheme_of(address), timeout
+        self._reached, self._is_damaged = 0.0, False
         self._container = self._open(address, options)
         try:
             cover = pyav().stream.Disposition.attached_pic
@@ -57,18 +60,18 @@ class Connection:
                 following = timestamp + 1 / (self.fps or 25)
                 if pace:
                     feed.pause(pace.wait_for(timestamp))
-                yield functools.partial(lender.frame, picture, timestamp, self.decoder.rotation)
+                yield functools.partial(lender.frame, picture, timestamp, self.decoder.orientation)
         finally:
             self._close()
 
     def _pictures(self, feed: Feed, backlog: Backlog | None) -> Iterator[Any]:
-        packets, problem = self._container.demux(self._stream), None
+        packets, problem = self._packets(), None
         last_picture, has_pictures = time.monotonic(), False
         while not feed.stopped:
             asked = time.monotonic()
             try:
                 with self._logs_withheld():
-                    packet = next((packet for packet in packets if packet.size), None)
+                    packet = next(packets, None)
             except pyav().FFmpegError as error:
                 packet, problem = None, self._explained(error)
             if packet is None and self.is_endless and time.monotonic() - asked >= self._timeout:
@@ -82,9 +85,30 @@ class Connection:
             if packet is None:
                 if problem or not has_pictures:
                     raise self._error(problem or "has no picture that can be decoded")
+                self._warn_of_losses()
                 return
             if self.is_endless and time.monotonic() - last_picture > self._timeout:
                 raise self._error(f"sent no picture that could be decoded for {self._timeout:g} seconds")
+
+    def _packets(self) -> Iterator[Any]:
+        """The video's. A file's length is that of its longest track, so it looks at them all."""
+        for packet in self._container.demux():
+            if not packet.size:
+                continue
+            if (start := packet.dts if packet.pts is None else packet.pts) is not None:
+                self._reached = max(self._reached, float((start + (packet.duration or 0)) * packet.time_base))
+            self._is_damaged |= packet.is_corrupt
+            if packet.stream_index == self._stream.index:
+                yield packet
+
+    def _warn_of_losses(self) -> None:
+        if self.is_endless:
+            return
+        length = (self._container.duration or 0) / pyav().time_base
+        if self._container.format.name.startswith(_STATE_THEIR_LENGTH) and self._reached < length - _SLACK_SECONDS:
+            log.warning("%s is cut short: it ends after %.1f of its %.1f seconds", self._name, self._reached, length)
+        elif self._is_damaged or self.decoder.damaged:
+            log.warning("%s is damaged or cut short, so some frames were missing or spoilt", self._name)
 
     def _decode(self, packet: Any, feed: Feed) -> list[Any]:
         damaged = self.decoder.damaged
@@ -94,6 +118,7 @@ class Connection:
             problem = f"cannot be decoded by {self.decoder.name}: {error.strerror}"
         else:
             feed.count_dropped(self.decoder.damaged - damaged)
+            self._is_damaged |= any(picture.is_corrupt for picture in pictures)
             return pictures
         raise self._error(problem)
 
@@ -104,13 +129,15 @@ class Connection:
         if self._scheme:  # FFmpeg would look at 5 seconds of a stream first, and that counts towards the timeout
             options = {"analyzeduration": str(round(min(self._timeout / 2, 2) * 1e6)), **options}
         else:
-            address = "file:" + address.removeprefix("file://")  # or a colon in the name would start a protocol
+            address = "file:" + address  # or a colon in the name would start a protocol
         started, timeout = time.monotonic(), self._timeout if self._scheme else None
         try:
             with self._logs_withheld():
                 return av.open(address, container_options=options, timeout=timeout, metadata_errors="replace")
         except av.FFmpegError as error:
             problem = self._silence() if timeout and time.monotonic() - started >= timeout else self._explained(error)
+        if self._scheme and re.search(r"://.*:.*[/?].*@", address):  # a password or a path, there is no telling
+            problem += ". If its password holds / or ?, write them as %2F and %3F"
         raise self._error(problem)
 
     def _close(self) -> None:
@@ -126,11 +153,13 @@ class Connection:
         if isinstance(error, av.ExitError):
             return self._silence()
         if isinstance(error, (av.HTTPUnauthorizedError, av.HTTPForbiddenError)):
-            return "refused the user name or the password. In a URL, write / ? # and % as %2F %3F %23 and %25"
+            return "refused the user name or the password. In a URL, write % as %25"
         if isinstance(error, (av.InvalidDataError, EOFError)) and not self._scheme:
             return "is not a video, or is damaged or unfinished"
         if isinstance(error, FileNotFoundError) and not self._scheme:
-            return "does not exist"
+            return "does not exist" + (". A stream's URL starts like rtsp://" if "***" in self._name else "")
+        if isinstance(error, av.ProtocolNotFoundError):
+            return "starts with no protocol that FFmpeg knows, such as rtsp://"
         return f"cannot be read: {error.strerror}"
 
     def _silence(self) -> str:
@@ -147,15 +176,15 @@ class _Lender:
         self._buffers: dict[int, Buffer] = {}  # by inode
         self._layout: Layout | None = None
 
-    def frame(self, picture: Any, timestamp: float, degrees: int) -> Frame:
+    def frame(self, picture: Any, timestamp: float, orientation: Orientation | None) -> Frame:
         described = describe(picture)._replace(timestamp=timestamp)
         if isinstance(place := described.pixels, InDmaBuf) and isinstance(place.fd, int):
             described = described._replace(pixels=place._replace(fd=self._buffer(place.fd, place.layout)))
-        frame, turns = borrow(described, picture), round(degrees / 90) % 4
-        if not turns:
+        frame = borrow(described, picture)
+        if orientation is None or not any(orientation):
             return frame
         with frame:
-            return Frame.from_array(np.ascontiguousarray(np.rot90(frame.to_array(), turns)), timestamp=timestamp)
+            return Frame.from_array(orientation.upright(frame.to_array()), timestamp=timestamp)
 
     def _buffer(self, fd: int, layout: Layout) -> Buffer:
         if layout != self._layout or len(self._buffers) > _MOST_BUFFERS:  # at a new size the decoder has new ones

@@ -7,6 +7,7 @@ from typing import Any
 
 from .. import UnsupportedError
 from ._av import pyav
+from ._orientation import Orientation, orientation_of
 from ._source import log
 
 _DEVICE = "/dev/mpp_service"
@@ -21,7 +22,7 @@ class Decoder:
         if self._software is None:
             raise UnsupportedError(f"this PyAV has no decoder for {name}")
         self.damaged = 0  # packets that could not be decoded
-        self.rotation = 0  # in degrees, anticlockwise: a phone stores its sensor's picture, and how to turn it
+        self.orientation: Orientation | None = None  # of the first picture
         self._trial: list[Any] | None = None  # until the hardware's first picture, what software would start from
         # A thread for each frame would delay a stream, and lose the frames after a damaged one at a file's end.
         self._software.thread_type = "SLICE"
@@ -58,13 +59,13 @@ class Decoder:
                 raise
             self.damaged += 1
             return []
-        if pictures and codec is self._software:
-            self.rotation = pictures[0].rotation
+        if pictures and codec is self._software and self.orientation is None:
+            self.orientation = orientation_of(pictures[0])
         return pictures
 
     def _end_trial(self) -> None:
         packets, self._trial = self._trial or [], None
-        if not self._endless:  # only the stream's own decoder knows the rotation, and it tells through a picture
+        if not self._endless:  # only the stream's own decoder knows the orientation, and it tells through a picture
             self._decode(self._software, packets[0])
             self._decode(self._software, None)
 

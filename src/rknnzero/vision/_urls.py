@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import re
+import urllib.parse
+
+_HOST = r"(?:[\w.-]+|\[[\w:.%]+\])(?::\d*)?"
 
 
 def scheme_of(address: str) -> str:
@@ -11,9 +15,24 @@ def scheme_of(address: str) -> str:
     return found[1].lower() if found and found[1].lower() != "file" else ""
 
 
+def tidied(address: str) -> str:
+    """A path, or a URL that FFmpeg will read as it was meant."""
+    if found := re.match(r"file://(localhost(?=/))?", address, re.IGNORECASE):
+        path = address[found.end() :]
+        return path if os.path.exists(path) else urllib.parse.unquote(path, errors="surrogateescape")
+    if not (scheme := scheme_of(address.strip())):
+        return address
+    rest = address.strip().partition("://")[2]
+    # A password that holds / ? or # would make FFmpeg take the user's name for the host, and send the rest there.
+    names_a_host = re.match(rf"([^/?#]*@)?{_HOST}([/?]|$)", rest)
+    if not names_a_host and (login := re.match(rf"[^/?#:]*:.*?(?=@{_HOST}([/?]|$))", rest)):
+        rest = re.sub("[/?#]", lambda sign: f"%{ord(sign[0]):X}", login[0]) + rest[login.end() :]
+    return f"{scheme}://{rest}"
+
+
 def without_secrets(address: str) -> str:
     """It does not parse the URL, since people mistype the scheme, and paste passwords that hold / ? # or @."""
-    if not scheme_of(address) and not re.search(r":.*[@=]", address, re.DOTALL):
+    if not scheme_of(address) and (os.path.exists(address) or not re.search(r":.*[@=]", address, re.DOTALL)):
         return address
     start = re.match(r"(\w+:?/+)?", address).end()  # type: ignore[union-attr]
     # Cameras also take passwords as name=value, under many names. Only a small number, such as a channel, is shown.

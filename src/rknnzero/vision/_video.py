@@ -5,14 +5,13 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-import re
 from typing import Callable
 
 from .. import DeviceError, InputError
 from ._av import pyav
 from ._connection import Connection
 from ._source import Feed, Frames, Source, log, seconds
-from ._urls import scheme_of, without_secrets
+from ._urls import scheme_of, tidied, without_secrets
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 5.0  # between attempts to connect
 
@@ -44,12 +43,10 @@ class Video(Source):
                 raise InputError(f"{name} must be True or False, not {flag!r}")
         if not isinstance(options, (dict, type(None))):
             raise InputError(f"options must be a dict of FFmpeg's options, not {type(options).__name__}")
-        address = os.fsdecode(path_or_url)
-        if scheme_of(address.strip()):
-            address = re.sub(r"^\w+", lambda scheme: scheme[0].lower(), address.strip())
+        address = tidied(os.fsdecode(path_or_url))
+        if not address or "\0" in address:
+            raise InputError("a path or a URL cannot be empty, or hold a NUL character")
         feed = Feed(without_secrets(address))
-        if "\0" in address:
-            raise InputError("a path or a URL cannot hold a NUL character")
         if address.startswith(("/dev/video", "/dev/v4l/")):
             raise InputError(f"{address} is a camera. Open it with Camera")
         pyav()

@@ -16,7 +16,7 @@ import rknnzero as rz
 from rknnzero import vision
 from support import videos
 
-PASSWORD = "hunter2@home"
+PASSWORD = "hunter2@home#1/é +?"
 
 
 class Server:
