@@ -148,7 +148,7 @@ class Tensor:
     def above(self, threshold: float) -> tuple[tuple[Array, ...], Array]:
         """`np.nonzero(x > threshold)` and `x[x > threshold]` for `x = self.numpy()`.
 
-        Of a quantised output, only the hits are converted.
+        Of a quantised or float16 output, only the hits are converted.
         """
         _check_threshold(threshold)
         return reading.above(self._readable(), self._slot.plan, threshold)

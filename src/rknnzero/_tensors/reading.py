@@ -22,6 +22,7 @@ _CHUNK = 1 << 17  # elements, which bounds the temporary arrays
 _SMALL = 1 << 14  # elements, below which the cost of a NumPy call matters more than that of its loop
 _LEAST_RECYCLED_BYTES = 1 << 20
 _SIEVE_ROWS = 16
+_HALF_SIGN, _HALF_ONE = 0x8000, 0x3C00  # as bits
 _CROWDED = 1 / 128  # of the values. With more hits, reordering the tensor is cheaper than reordering them
 
 
@@ -100,29 +101,50 @@ def _planes(stored: Array, channels: int) -> Array:
 def above(stored: Array, plan: Plan, threshold: float) -> Hits:
     quantization = plan.storage.quantization
     reordered = plan.storage.layout != plan.logical_layout and plan.logical_layout != "NCHW"
-    if quantization is None or reordered or not stored.flags.c_contiguous or not stored.ndim:
+    is_sieved = quantization is not None or stored.dtype == np.float16
+    if not is_sieved or reordered or not stored.flags.c_contiguous or not stored.ndim:
         values = np.atleast_1d(reader(stored, plan)())
         with np.errstate(all="ignore"):
             hits = np.flatnonzero(values > threshold)  # several times faster than np.nonzero on several axes
         return np.unravel_index(hits, values.shape), values.reshape(-1)[hits]
-    values, least = levels(stored.dtype, quantization), np.iinfo(stored.dtype).min
-    with np.errstate(all="ignore"):
-        failing = len(values) - int(np.count_nonzero(values > threshold))  # the caller's comparison, on every level
     flat = stored.reshape(-1)
-    level = stored.dtype.type(least + min(failing, len(values) - 1))
-    places = hits = _at_least(flat, level) if failing < len(values) else np.empty(0, np.intp)
+    places = hits = _passing(flat, quantization, threshold)
     if plan.storage.layout == "NC1HWC2" and len(hits) > flat.size * _CROWDED:
         flat = _planes(stored, plan.attr.dims[1]).reshape(-1)
-        hits = np.flatnonzero(flat >= level)
-        return np.unravel_index(hits, plan.attr.dims), values[flat[hits].astype(np.intp) - least]
-    if plan.storage.layout == "NC1HWC2":
+        places = hits = _passing(flat, quantization, threshold)
+    elif plan.storage.layout == "NC1HWC2":
         n, c1, h, w, c2 = np.unravel_index(hits, stored.shape)
         _, channels, height, width = plan.attr.dims
         channel = c1 * stored.shape[4] + c2
         real = channel < channels  # spare channels hold junk
         hits, places = hits[real], (((n * channels + channel) * height + h) * width + w)[real]
     order = places.argsort(kind="stable")
-    return np.unravel_index(places[order], plan.attr.dims), values[flat[hits[order]].astype(np.intp) - least]
+    indices, picked = np.unravel_index(places[order], plan.attr.dims), flat[hits[order]]
+    if quantization is None:
+        return indices, picked.astype(np.float32)
+    return indices, levels(flat.dtype, quantization)[picked.astype(np.intp) - np.iinfo(flat.dtype).min]
+
+
+def _passing(flat: Array, quantization: Quantization | None, threshold: float) -> Array:
+    """The positions of the quantised or float16 values that are over the threshold, in any order."""
+    with np.errstate(all="ignore"):
+        if quantization is None:
+            near = _halves_from(flat, threshold)
+            passing: Array = near[flat[near].astype(np.float32) > threshold]
+            return passing
+        values = levels(flat.dtype, quantization)
+        failing = len(values) - int(np.count_nonzero(values > threshold))  # the caller's comparison, on every level
+    if failing == len(values):
+        return np.empty(0, np.intp)
+    return _at_least(flat, flat.dtype.type(np.iinfo(flat.dtype).min + failing))
+
+
+def _halves_from(flat: Array, threshold: float) -> Array:
+    """Those over the threshold, and some that equal it or are NaN. Bits compare many times faster than float16."""
+    bits = int(np.array(abs(float(threshold)), np.float16).view(np.uint16))
+    if threshold >= 0:
+        return _at_least(flat.view(np.int16), np.int16(max(bits, 1)))
+    return np.flatnonzero(flat.view(np.uint16) <= np.uint16(bits | _HALF_SIGN))
 
 
 def _at_least(flat: Array, level: Any) -> Array:
@@ -140,13 +162,16 @@ def _at_least(flat: Array, level: Any) -> Array:
 
 def dequantize_into(target: Array, stored: Array, quantization: Quantization | None) -> None:
     """`target` is contiguous. `stored` has its shape, and any strides."""
-    if quantization is None:
+    chunk = _CHUNK // stored.itemsize
+    if quantization is None and (stored.dtype != np.float16 or _faster_widening() is by_casting):
         target[...] = stored
-    elif stored.size > _CHUNK:
-        step = _CHUNK // stored[0].size
+    elif stored.size > chunk:
+        step = chunk // stored[0].size
         for first in range(0, len(stored), step or 1):
             part = slice(first, first + step) if step else first
             dequantize_into(target[part], stored[part], quantization)
+    elif quantization is None:
+        by_half_table(target, stored)
     elif stored.itemsize == 1 and stored.size % 2 == 0:
         _faster_way()(target, stored, quantization)
     else:
@@ -163,6 +188,20 @@ def by_lookup(target: Array, stored: Array, quantization: Quantization) -> None:
     """Two bytes at a time, with no floating-point work."""
     pairs = np.ascontiguousarray(stored).reshape(-1).view(np.uint16)
     _pair_table(stored.dtype, quantization).take(pairs, out=target.reshape(-1).view(np.uint64), mode="wrap")
+
+
+def by_casting(target: Array, stored: Array) -> None:
+    target[...] = stored
+
+
+def by_half_table(target: Array, stored: Array) -> None:
+    _half_table().take(stored.view(np.uint16).astype(np.intp, "C"), out=target, mode="clip")
+
+
+@functools.cache
+def _half_table() -> Array:
+    with np.errstate(all="ignore"):
+        return np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)
 
 
 @functools.lru_cache(maxsize=256)
@@ -189,12 +228,22 @@ def _pair_table(dtype: np.dtype[Any], quantization: Quantization) -> Array:
 def _faster_way() -> Way:
     """Both give the same bits. Arithmetic wins where vector floating point is quick, and the lookup where it is not."""
     stored = (np.arange(1 << 15) * 40503 >> 5).astype(np.int8)
+    return _faster_of((by_arithmetic, by_lookup), stored, Quantization(0.1, 3))
+
+
+@functools.cache
+def _faster_widening() -> Callable[..., None]:
+    """Both give the same bits. The table wins where NumPy converts float16 one value at a time."""
+    stored = (np.arange(1 << 15) * 40503 % _HALF_ONE).astype(np.uint16).view(np.float16)
+    return _faster_of((by_casting, by_half_table), stored)
+
+
+def _faster_of(ways: tuple[Callable[..., None], ...], stored: Array, *arguments: Any) -> Callable[..., None]:
     target = np.empty(stored.shape, np.float32)
 
-    def cost(way: Way) -> float:
-        start = time.perf_counter()
-        way(target, stored, Quantization(0.1, 3))
-        return time.perf_counter() - start
+    def cost(way: Callable[..., None]) -> float:
+        start = time.thread_time()  # the time that other threads and programs take must not decide
+        way(target, stored, *arguments)
+        return time.thread_time() - start
 
-    ways: tuple[Way, ...] = (by_arithmetic, by_lookup)
     return min(ways, key=lambda way: min(cost(way) for _ in range(5)))
