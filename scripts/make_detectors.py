@@ -33,18 +33,27 @@ def flat(m, x, channels):
     return m.op("Reshape", x, m.const([1, channels, -1], np.int64))
 
 
+class Cells(Input):
+    def sample(self, rng, shape):
+        return np.kron(rng.integers(0, 2, (1, 3, 6, 8)) * 255, np.ones((16, 16))).astype(np.uint8)
+
+
 def colours():
-    """All on the CPU, so it computes on the emulated board: each 16x16 cell of one pure colour is a box."""
+    """Each 16x16 cell of one pure colour is a box. It is all on the CPU, so it computes on the emulated board.
+
+    It is int8 because runtimes 1.5.2 and 1.6.0 give wrong numbers for this toolkit's float16 Conv on the CPU.
+    """
     notes = json.dumps({"rknnzero": 1, "head": "yolov8", "labels": ["red", "grün", "blue"]}, ensure_ascii=False)
     config = {"op_target": {"Conv": "cpu", "Sigmoid": "cpu"}, "custom_string": notes}
-    m = Model("colours", picture(128, 96), False, config)
+    m = Model("colours", [Cells("images", [1, 3, 96, 128], **UNIT)], True, config)
 
-    def per_cell(weights, bias):
-        kernel = np.tile(np.reshape(weights, (-1, 3, 1, 1)) / 256, (16, 16))
-        return m.op("Conv", "images", m.const(kernel), m.const(bias), kernel_shape=[16, 16], strides=[16, 16])
+    def per_block(x, weights, bias):
+        kernel = np.tile(np.reshape(weights, (-1, 3, 1, 1)) / 16, (4, 4))
+        return m.op("Conv", x, m.const(kernel), m.const(bias), kernel_shape=[4, 4], strides=[4, 4])
 
-    m.output(per_cell(np.full((4, 3), 1e-3), [0.5] * 4))
-    return m.output(m.op("Sigmoid", per_cell(24 * np.eye(3) - 12, [-8, -9, -10])))
+    means = per_block("images", np.eye(3), [0] * 3)
+    m.output(m.op("Sigmoid", per_block(means, np.full((4, 3), 1e-3), [0] * 4)))  # half a cell to each side
+    return m.output(m.op("Sigmoid", per_block(means, 24 * np.eye(3) - 12, [-8, -9, -10])))
 
 
 def split():

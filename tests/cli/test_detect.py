@@ -15,7 +15,7 @@ from support.planting import Box, painted
 
 cv2 = pytest.importorskip("cv2")
 
-MODEL = Path(__file__).resolve().parents[1] / "vision" / "models" / "colours_fp16.rknn"
+MODEL = Path(__file__).resolve().parents[1] / "vision" / "models" / "colours_i8.rknn"
 SIZE = (256, 128)  # twice the input's width, so a cell is 32 pixels, and each bar one cell
 
 
