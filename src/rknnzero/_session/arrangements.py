@@ -8,7 +8,7 @@ forgotten when a descriptor is destroyed, so it keeps none mapped either.
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import Callable, NamedTuple
+from typing import Callable
 
 from .._handover.caches import Step
 from .._handover.descriptors import Descriptor
@@ -27,14 +27,8 @@ class Arrangement:
         self.moves: dict[Hashable, Move] = {}
 
 
-class Move(NamedTuple):
-    """A bind that succeeded."""
-
-    target: Arrangement
-    descriptor: Descriptor
-    first: list[Step]
-    set_io_mem: Callable[[], int]
-
+# A bind that succeeded: where it led, its descriptor, the steps before `rknn_set_io_mem`, and that call.
+Move = tuple[Arrangement, Descriptor, list[Step], Callable[[], int]]
 
 _UNKNOWN = Arrangement(([], [], int))
 

@@ -26,6 +26,7 @@ class Binder:
         self._stages_all = stages_all
         self._is_batch = loaded.description.batch_size > 1
         self.can_repeat = not (self._is_batch or loaded.description.dynamic)  # whether a bind is one call
+        self._writes_attrs = False  # whether `rknn_set_io_mem` has been seen to change its argument
         inputs = [slot.plans for slot in slots if slot.is_input]
         self._switch = ShapeSwitch(loaded.context, inputs) if loaded.description.dynamic else None
         if self._switch and len(slots[0].plans) > 1:
@@ -53,14 +54,13 @@ class Binder:
         before = [slot.stage_step() for slot in staged if slot.is_input]
         return before, [slot.stage_step() for slot in staged if not slot.is_input]
 
-    def repetition(self, slot: Slot) -> tuple[Step, Callable[[], int]]:
-        """Two calls that tell the runtime of the slot's descriptor again. The first undoes what it wrote last time."""
+    def repetition(self, slot: Slot) -> tuple[list[Step], Callable[[], int]]:
+        """The call that tells the runtime of the slot's descriptor again, and the steps that undo what it wrote."""
         assert slot.descriptor is not None
-        context, attr, pristine = self._loaded.context, slot.bind_attr(), slot.bind_attr()
-        return (
-            functools.partial(ffi.memmove, attr, pristine, ffi.sizeof("rknn_tensor_attr")),
-            functools.partial(context.runtime.rknn_set_io_mem, context.handle, slot.descriptor.pointer, attr),
-        )
+        context, attr = self._loaded.context, slot.bind_attr()
+        restoring: list[Step] = [functools.partial(attr.__setitem__, 0, slot.bind_attr()[0])]
+        call = functools.partial(context.runtime.rknn_set_io_mem, context.handle, slot.descriptor.pointer, attr)
+        return restoring if self._writes_attrs else [], call
 
     def _needs_staging(self, slot: Slot, part: Buffer, is_foreign: bool) -> bool:
         return (
@@ -88,7 +88,8 @@ class Binder:
             # A batch model's bind reports success if any sample's import worked, and the samples before that one get
             # no memory. A second bind finds the import already made, and so reaches them all.
             for _ in range(2 if self._is_batch else 1):
-                self._loaded.context.call("rknn_set_io_mem", descriptor.pointer, slot.bind_attr(), doing=doing)
+                self._loaded.context.call("rknn_set_io_mem", descriptor.pointer, attr := slot.bind_attr(), doing=doing)
+                self._writes_attrs = self._writes_attrs or ffi.buffer(attr) != ffi.buffer(slot.bind_attr())
         except BaseException:
             self._descriptors.release(descriptor, refused=True)
             raise

@@ -22,8 +22,8 @@ from .._runtime.calls import failure
 from .._runtime.context import Context
 from .._runtime.cores import assign_cores
 from .._tensors.feeding import store
-from ..memory._buffer import Buffer, may_view_a_buffer, move_slice, place_of, revoke
-from .arrangements import Arrangement, Arrangements, Move
+from ..memory._buffer import Buffer, may_view_a_buffer, place_of, revoke
+from .arrangements import Arrangement, Arrangements
 from .binder import Binder
 from .copier import Copier
 from .foreign import check_apart, check_memory
@@ -191,23 +191,23 @@ class Engine:
     def bind_again(self, slot: Slot, buffer: Buffer) -> bool:
         """Repeat a bind that has passed every check in this arrangement. False, with nothing done, if none has."""
         is_own = buffer is slot.own_buffer
-        move = self._arrangements.current.moves.get((slot, is_own, place_of(buffer)))
+        move = self._arrangements.current.moves.get(place_of(buffer, slot, is_own))
         if move is None or not self._ready or slot.is_stale or slot.is_flushed:
             return False
         target, arriving, first, set_io_mem = move
-        leaving, part = slot.descriptor, slot.bound_slice
-        if leaving is None or part is None or arriving.root() is None:  # the last: a sweep is about to take it
+        leaving = slot.descriptor
+        if leaving is None or arriving.root() is None:  # the last: a sweep is about to take it
             return False
         code = None
         try:  # putting off Ctrl-C would cost more than all the rest
             self._ready = False
-            for step in first:
-                step()
+            if first:
+                for step in first:
+                    step()
             if code := set_io_mem():
                 raise failure("rknn_set_io_mem", code, f"for {slot.plan.name!r}")
             leaving.users, arriving.users, slot.descriptor = 0, 1, arriving
-            move_slice(part, buffer, arriving.size)
-            slot.show(buffer, part)
+            slot.move_to(buffer, arriving.size)
             slot.cpu_wrote, self.has_results = slot.cpu_wrote and is_own, self.has_results and slot.is_input
             self._arrangements.current = target
             self._before, self._after, self._job = target.steps
@@ -253,9 +253,9 @@ class Engine:
             self._ready = True
             if origin and slot.descriptor and not slot.staged:
                 assert isinstance(self._link, Binder)
-                restore, set_io_mem = self._link.repetition(slot)
-                move = Move(target, slot.descriptor, [*flushes, restore], set_io_mem)
-                self._arrangements.add(origin, (slot, not slot.is_foreign, place_of(buffer)), move)
+                restoring, set_io_mem = self._link.repetition(slot)
+                move = target, slot.descriptor, flushes + restoring, set_io_mem
+                self._arrangements.add(origin, place_of(buffer, slot, not slot.is_foreign), move)
 
     def _enter_arrangement(self) -> Arrangement | None:
         if not (self.takes_shortcuts and isinstance(self._link, Binder) and self._link.can_repeat):

@@ -16,7 +16,7 @@ from .._formats.quantization import quantize_into
 from .._handover.descriptors import Descriptor
 from .._tensors.plans import Plan
 from .._tensors.reading import reader
-from ..memory._buffer import Buffer, pin, revoke, set_label, unpin
+from ..memory._buffer import Buffer, move_binding, pin, revoke, set_label, unpin
 
 ANCHOR_OFFSET = 128  # where the descriptor of `Engine._anchor_imports` starts in a tensor's own buffer
 
@@ -116,6 +116,14 @@ class Slot:
         if buffer is not None:
             pin(buffer, self)
         self.users_buffer, self.bound_slice = buffer, bound_slice
+        self.forget_views()
+
+    def move_to(self, buffer: Buffer, size: int) -> None:
+        """As `show`, with the slice that it has."""
+        assert self.bound_slice is not None
+        foreign = None if self.users_buffer is self.own_buffer else self.users_buffer
+        move_binding(self, self.bound_slice, foreign, buffer, size)
+        self.users_buffer = buffer
         if self.view is not None or self._lent is not None or self.notes:
             self.forget_views()
 

@@ -291,17 +291,20 @@ def set_label(buffer: Buffer, label: object) -> None:
     buffer._label = label
 
 
-def place_of(buffer: Buffer) -> object:
-    """Equal for open buffers that no check can tell apart, and None for a closed one. It holds no lease."""
+def place_of(buffer: Buffer, tensor: object, is_its_own: bool) -> object:
+    """Equal for binds that no check can tell apart, and None for a closed buffer. It holds no lease."""
     held = buffer._held
     if held is None or not weakref.getweakrefcount(held[1]):
         return None
-    return held[0], buffer._offset, buffer._size, buffer._label
+    return held[0], buffer._offset, buffer._size, buffer._label, tensor, is_its_own
 
 
-def move_slice(part: Buffer, buffer: Buffer, size: int) -> None:
-    """Make `part` a slice of the start of `buffer` instead. Its views stay where they were."""
-    part._held, part._offset, part._size, part._kernel = buffer._held, buffer._offset, size, buffer._kernel
+def move_binding(tensor: object, part: Buffer, old: Buffer | None, new: Buffer, size: int) -> None:
+    """Unpin `old`, pin `new`, and make `part` a slice of the start of `new`. Its views stay where they are."""
+    part._held, part._offset, part._size, part._kernel = new._held, new._offset, size, new._kernel
+    if old is not None:
+        old._pins.discard(tensor)
+    new._pins.add(tensor)
 
 
 def pin(buffer: Buffer, tensor: object) -> None:
