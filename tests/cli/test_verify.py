@@ -11,7 +11,7 @@ import pytest
 
 import rknnzero as rz
 from rknnzero.cli._comparison import compare, worst
-from support import models
+from support import models, vendor
 from support.command import answer, on_both, refusal, rknnzero
 
 IMAGE = models.path("cpu_only_image_i8")
@@ -93,6 +93,7 @@ def test_against_a_recording(on):
     ("name", "prefix"), [("cpu_only_image_i8", ""), ("cpu_only_mask_fp16", ""), ("cpu_only_dynamic_fp16", "shape1_")]
 )
 def test_against_the_vendors_rknnlite(name, prefix):
+    vendor.require()
     loaded = "rknnlite" in sys.modules
     result = answer("verify", models.path(name), inputs_of(name, prefix), "--against", "rknnlite", "--backend", "rknn")
     assert all(output["max_error"] < 1e-6 for output in result["outputs"])

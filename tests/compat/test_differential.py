@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from rknnzero.compat import RKNNLite
-from support import models
+from support import models, vendor
 
 pytestmark = pytest.mark.emulated
 
@@ -54,6 +54,7 @@ def same(a, b):
 
 @pytest.fixture(scope="module")
 def results(tmp_path_factory):
+    vendor.require()
     file = tmp_path_factory.mktemp("vendor") / "results.pickle"
     # In its own process, because importing it breaks `logging`.
     done = subprocess.run([sys.executable, CALLS, file], capture_output=True, text=True, timeout=300, check=False)

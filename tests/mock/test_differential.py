@@ -149,7 +149,7 @@ class Player:
 @pytest.mark.emulated
 @pytest.mark.parametrize("name", MODELS)
 def test_the_mock_agrees_with_the_real_runtime(name, no_leaks):
-    mock = MockRuntime("rk3588", version="1.5.2")
+    mock = MockRuntime("rk3588", version=choose("rknn").runtime.version)
     shapes = [tensor.shape for tensor in describe(models.path(name)).outputs]
     function, on_cpu = MODELS[name] or (lambda *_: [np.zeros(shape) for shape in shapes], [])
     mock.add_model(models.path(name), function=function, on_cpu=on_cpu)

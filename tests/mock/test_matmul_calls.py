@@ -68,6 +68,8 @@ def test_attrs_and_core_masks(backend, kind, native, expected):
 @pytest.mark.parametrize("which", ["mock", pytest.param("rknn", marks=pytest.mark.emulated)])
 def test_what_1_5_2_refuses(which):
     lib = (posed("1.5.2") if which == "mock" else rz._runtime.choice.choose(which)).runtime
+    if lib.version != "1.5.2":
+        pytest.skip("these are the limits of runtime 1.5.2")
     refused = [(16, 32, 1), (32, 8, 1), (32, 16, 2), (2080, 32, 1), (4128, 32, 2), (64, 64, 0), (64, 64, 3)]
     assert [create(lib, 3, *case)[0] for case in refused] == [c.RKNN_ERR_PARAM_INVALID] * len(refused)
     for case in [(32, 16, 1), (2048, 32, 1), (4096, 32, 2)]:

@@ -66,7 +66,7 @@ def test_a_replay_has_the_backends_layouts_and_numbers(backend, tmp_path, name, 
     inputs = [array.astype(np.int8) for array in inputs] if "input_dtypes" in options else inputs
     recording = rz.record(model, [tuple(inputs)], tmp_path / "a", backend=backend, **options)
     options = {**options, "input_dtypes": recording.input_dtypes}
-    mock = replaying(model, recording)
+    mock = replaying(model, recording, version=backend.runtime.version)
     with rz.Session(model, backend=backend, **options) as real, rz.Session(model, backend=mock, **options) as replay:
         assert layouts(replay) == layouts(real)
         assert replay.memory_usage[:2] == real.memory_usage[:2]

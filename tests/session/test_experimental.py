@@ -49,7 +49,7 @@ def test_a_run_starts_after_another_devices_fence(spy):
             session.start(after=10**6)
 
 
-@pytest.mark.parametrize("name", ["classifier_i8", "stride_i8", "batch_map_i8"])
+@pytest.mark.parametrize("name", ["classifier_i8", "odd_plane_i8", "batch_map_i8"])
 def test_models_with_work_on_the_cpu_are_refused(backend, name):
     with pytest.raises(rz.UnsupportedError, match="before the NPU is done"):
         FencedSession(models.path(name), backend=backend)

@@ -121,3 +121,15 @@ def test_every_message_in_the_troubleshooting_table_is_in_the_source():
         fragments = re.findall(r"`([^`]+)`", cell)
         assert fragments, cell
         assert not [fragment for fragment in fragments if not any(fragment in text for text in texts)]
+
+
+@pytest.mark.emulated
+def test_a_model_that_the_runtime_itself_refuses_leaves_nothing_behind():
+    spy = Spy("rknn")
+    spy.replace["soc"] = lambda _: None  # so that the library cannot refuse it first
+    held = []
+    for _ in range(4):
+        with pytest.raises(rz.ModelError, match="rknn_init returned"):
+            rz.Session(models.path("classifier_i8_rk3566"), backend=spy)
+        held.append((len(os.listdir("/proc/self/fd")), driver.live_handles()))
+    assert held[0] == held[-1]

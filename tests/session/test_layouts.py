@@ -10,6 +10,8 @@ from rknnzero_sys import constants as c
 from rknnzero_sys import ffi
 from support import driver, models
 
+PACKED_MAPS = ("stride_i8", "features_fp16")  # of 30x50 and 10x10, which only runtime 1.6.0 is known to take as packed
+
 
 def outputs_get(session):
     """What the runtime itself makes of the bound outputs."""
@@ -27,18 +29,23 @@ def scramble(tensor, seed=0):
         tensor.buffer.view(tensor.dtype, values.shape)[...] = values
 
 
-@pytest.mark.parametrize("name", ["detector_i8", "two_in_two_out_i8", "two_images_i8", "planes_fp16"])
+@pytest.mark.parametrize("name", ["detector_i8", "two_in_two_out_i8", "two_images_i8", "planes_fp16", *PACKED_MAPS])
 def test_nc1hwc2_unpacks_as_the_runtime_does(backend, name):
+    is_packed = backend.runtime.version == "1.6.0"
     if name == "two_images_i8" and backend.runtime.version == "1.6.0":
         pytest.skip("runtime 1.6.0 crashes on the bind of a stack of padded pictures, so this model copies there")
     with rz.Session(models.path(name), backend=backend, copying=False) as session:
         session.invoke()
+        if name in PACKED_MAPS and not is_packed:
+            assert (session.outputs[0].layout, session.outputs[0].zero_copy) == ("NCHW", False)
+            return
         assert (session.outputs[0].layout, session.outputs[0].zero_copy) == ("NC1HWC2", True)
         for seed, tensor in enumerate(session.outputs):
             scramble(tensor, seed)
         for tensor, expected in zip(session.outputs, outputs_get(session)):
             assert len(np.unique(expected)) > min(expected.size, 200) // 2
-            np.testing.assert_array_equal(tensor.numpy(), expected)
+            last_bits = 1e-7 * np.abs(expected).max() * (backend.runtime.version == "1.6.0")  # it rounds otherwise
+            np.testing.assert_allclose(tensor.numpy(), expected, rtol=0, atol=2 * last_bits)
 
 
 @pytest.mark.parametrize("name", ["two_in_two_out_i8", "one_image_i8", "stride_i8", "planes_fp16", "cpu_only_i8"])
@@ -86,6 +93,8 @@ def test_above_equals_a_numpy_threshold(backend, name):
 )
 @pytest.mark.tried_runtime
 def test_how_tensors_are_bound(backend, name, inputs, outputs):
+    if name in PACKED_MAPS and backend.runtime.version == "1.6.0":
+        outputs = [(outputs[0][0], "NC1HWC2", True)]
     with rz.Session(models.path(name), backend=backend) as session:
         assert [(t.dtype, t.layout, t.row_pitch, t.zero_copy) for t in session.inputs] == inputs
         assert [(t.dtype, t.layout, t.zero_copy) for t in session.outputs] == outputs
@@ -150,6 +159,8 @@ class TestAgainstScratch:
 
     @pytest.mark.parametrize("name", ["stride_i8", "odd_plane_i8", "features_fp16"])
     def test_repacked_outputs_equal_the_runtimes_floats(self, name):
+        if name in PACKED_MAPS and rz.board_facts().library_version == "1.6.0":
+            pytest.skip("runtime 1.6.0 does not repack this map: it is zero-copy there")
         results = []
         for float_outputs in (False, True):
             with rz.Session(
@@ -191,15 +202,15 @@ class TestDriverTrace:
 
 
 @pytest.mark.npu
-@pytest.mark.parametrize("name", ["planes_i16", "greater_fp16"])
-def test_a_type_that_the_runtime_does_not_know_is_refused(name):
-    with rz.Session(models.path("cpu_only_i8"), backend="rknn") as session:
-        knows_type = not session.versions.runtime.startswith("1.5")
-    if knows_type:
-        rz.Session(models.path(name), backend="rknn").close()
-    else:
-        with pytest.raises(rz.UnsupportedError, match="int16"):
+@pytest.mark.parametrize(("name", "lacking"), [("planes_i16", ["1.5.2"]), ("greater_fp16", ["1.5.2", "1.6.0"])])
+def test_a_type_that_the_runtime_does_not_know_is_refused(name, lacking):
+    if rz.board_facts().library_version in lacking:
+        with pytest.raises(rz.UnsupportedError, match=r"int16.*bool"):
             rz.Session(models.path(name), backend="rknn")
+    else:
+        inputs, expected = models.reference(name)
+        with rz.Session(models.path(name), backend="rknn") as session:
+            assert [output.shape for output in session.run(*inputs)] == [array.shape for array in expected]
 
 
 @pytest.mark.parametrize("share", [0, 0.001, 0.5])

@@ -53,7 +53,7 @@ def test_one_core_socs_are_never_given_a_mask():
         ({"gpu_fallback": True}, "RKNN_FLAG_EXECUTE_FALLBACK_PRIOR_DEVICE_GPU"),
         ({"profile": True}, "RKNN_FLAG_COLLECT_PERF_MASK"),
         ({"sram": True}, "RKNN_FLAG_ENABLE_SRAM"),
-        ({"sram": "shared"}, "RKNN_FLAG_SHARE_SRAM"),
+        ({"sram": "shared"}, "RKNN_FLAG_ENABLE_SRAM"),
         ({"flush_inputs": False, "input_dtypes": "native"}, "RKNN_FLAG_DISABLE_FLUSH_INPUT_MEM_CACHE"),
         ({"flush_outputs": False}, "RKNN_FLAG_DISABLE_FLUSH_OUTPUT_MEM_CACHE"),
     ],

@@ -138,5 +138,6 @@ def test_the_real_runtime_s_table():
     conv = layers[1]
     assert (conv.name, conv.op_type, conv.dtype, conv.target) == ("Conv:conv0", "ConvRelu", "UINT8", "NPU")
     assert (conv.input_shapes, conv.output_shapes) == (((1, 3, 224, 224), (8, 3, 3, 3), (8,)), ((1, 8, 112, 112),))
-    assert (conv.ddr_cycles, conv.npu_cycles, conv.workload, conv.memory_kb) == (20184, 2646, (100, 0, 0), 344.38)
+    costs = {"1.5.2": (20184, 2646, (100, 0, 0), 344.38), "1.6.0": (14909, 112896, (300, 0, 0), 148.0)}
+    assert (conv.ddr_cycles, conv.npu_cycles, conv.workload, conv.memory_kb) == costs[rz.board_facts().library_version]
     assert (layers[-1].output_shapes, layers[-1].mac_usage) == ((), ())

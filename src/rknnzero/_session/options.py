@@ -84,7 +84,6 @@ class Options(NamedTuple):
             (self.external == "all", "external='all'", "RKNN_FLAG_MEM_ALLOC_OUTSIDE"),
             (self.weights_from is not None, "weights_from", "RKNN_FLAG_SHARE_WEIGHT_MEM"),
             (self.sram, "sram", "RKNN_FLAG_ENABLE_SRAM"),
-            (self.sram == "shared", "sram='shared'", "RKNN_FLAG_SHARE_SRAM"),
             (not self.flush_inputs, "flush_inputs=False", "RKNN_FLAG_DISABLE_FLUSH_INPUT_MEM_CACHE"),
             (not self.flush_outputs, "flush_outputs=False", "RKNN_FLAG_DISABLE_FLUSH_OUTPUT_MEM_CACHE"),
             (self.gpu_fallback, "gpu_fallback", "RKNN_FLAG_EXECUTE_FALLBACK_PRIOR_DEVICE_GPU"),

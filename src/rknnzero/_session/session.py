@@ -65,7 +65,7 @@ class Session(ModelOwner):
         weights_from: A session of the same model, whose weights this one uses. They stay loaded until both close.
         weightless: This model was compiled with `remove_weight=True` from the network of `weights_from`. That
             cannot be checked.
-        sram: Put scratch in the SoC's SRAM where it fits; "shared" to share that between sessions.
+        sram: Put scratch in the SoC's SRAM where it fits. "shared" does the same.
         flush_inputs: False skips the cache flush of inputs that only devices write.
         flush_outputs: False puts off the cache invalidation of outputs until `array`, `numpy` or `above` is used.
         gpu_fallback: Prefer the GPU to the CPU for layers that the NPU lacks.
