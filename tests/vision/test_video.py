@@ -374,6 +374,12 @@ def test_hardware_that_fails_at_the_start_costs_no_frame(clip, monkeypatch, capl
         vision.Video(clip, hardware=True).read()
 
 
+def test_a_pyav_that_is_too_old_is_named(clip, monkeypatch):
+    monkeypatch.setattr(av, "__version__", "10.0.0")
+    with pytest.raises(rz.UnsupportedError, match=r"PyAV 10\.0\.0 is too old"):
+        vision.Video(clip)
+
+
 def test_hardware_can_be_demanded(clip):
     if "rkmpp" not in av.codec.hwaccel.hwdevices_available():
         with pytest.raises(rz.UnsupportedError, match="pip install pyav-rkmpp"):

@@ -28,6 +28,7 @@ _FORMATS = {
 }
 _COLORSPACES = {1: "bt709", 7: "bt709", 9: "bt2020", 10: "bt2020"}  # by FFmpeg's number; 7 is SMPTE 240M, nearly 709
 _FULL_RANGE = 2
+_OLDEST_PYAV = 15
 
 
 def pyav() -> Any:
@@ -35,6 +36,8 @@ def pyav() -> Any:
         import av
     except ImportError as error:
         raise UnsupportedError(f"files and streams need PyAV ({error}). Run: pip install 'rknnzero[video]'") from error
+    if int(av.__version__.partition(".")[0]) < _OLDEST_PYAV:  # as a distribution's own may be
+        raise UnsupportedError(f"PyAV {av.__version__} is too old. Run: pip install 'rknnzero[video]'")
     return av
 
 

@@ -14,15 +14,14 @@ import pytest
 import rknnzero as rz
 from rknnzero import vision
 from rknnzero.vision import _video
-from rknnzero.vision._frame import reading
+from rknnzero.vision._frame import read
 from support import driver, models, process, videos
 
 CLIPS = Path(os.environ["CLIPS"])
 
 
 def place_of(frame):
-    with reading(frame) as pixels:
-        return os.fstat(pixels.buffer.fd).st_ino, pixels.layout
+    return read(frame, lambda pixels: (os.fstat(pixels.buffer.fd).st_ino, pixels.layout))
 
 
 def test_1080p_goes_from_a_few_dma_bufs_through_rga_to_the_runtimes_input():
@@ -35,7 +34,8 @@ def test_1080p_goes_from_a_few_dma_bufs_through_rga_to_the_runtimes_input():
                 inodes.add(inode)
                 times.append(frame.timestamp)
         assert video.decoder == "h264_rkmpp"
-        with reading(frame) as pixels, pixels.buffer.cpu_access() as data:  # the last frame outlives its decoder
+        pixels = read(frame, lambda pixels: pixels)  # the last frame outlives its decoder
+        with pixels.buffer.cpu_access() as data:
             luma, chroma = pixels.layout.planes(data)
             luma[:540], chroma[:270], luma[540:], chroma[270:] = 81, (90, 240), 41, (240, 110)
         assert vision.fit(frame, detector.inputs[0], mode="stretch").engine == "rga"
