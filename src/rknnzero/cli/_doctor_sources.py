@@ -23,7 +23,9 @@ def _decoder(facts: rz.BoardFacts) -> Check:
         import av
         from av.codec.hwaccel import hwdevices_available
     except ImportError:
-        return Check("decoder", INFO, "PyAV 15.1 or later is not installed: for video files and streams, get pyav-rkmpp")
+        return Check(
+            "decoder", INFO, "PyAV 15.1 or later is not installed: for video files and streams, get pyav-rkmpp"
+        )
     if "rkmpp" not in hwdevices_available():
         finding = f"PyAV {av.__version__} decodes on the CPU: for Rockchip's decoder, replace it with pyav-rkmpp"
         return Check("decoder", INFO, finding)
