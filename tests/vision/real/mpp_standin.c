@@ -21,6 +21,11 @@ struct message { uint32_t command, flags, size, offset; uint32_t *data; };
 
 static int is_device(const char *path) { return !strcmp(path, "/dev/mpp_service"); }
 
+/* MPP uses the dma-heaps only if all four system heaps exist, and the board has three. */
+static const char *on_board(const char *path) {
+    return strcmp(path, "/dev/dma_heap/system-uncached-dma32") ? path : "/dev/dma_heap/system-dma32";
+}
+
 static int refused(void) {
     const char *state = getenv("MPP");
     if (state) errno = strcmp(state, "denied") ? ENOENT : EACCES;
@@ -56,7 +61,7 @@ int open(const char *path, int flags, ...) {
     mode_t mode = flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(rest, mode_t) : 0;
     va_end(rest);
     if (is_device(path)) return refused() ? -1 : NEXT(open)("/dev/null", flags);
-    return NEXT(open)(path, flags, mode);
+    return NEXT(open)(on_board(path), flags, mode);
 }
 int open64(const char *, int, ...) __attribute__((alias("open"), nonnull(1)));
 
@@ -64,5 +69,5 @@ int access(const char *path, int mode) {
     if (is_device(path)) return -refused();
     /* With no DRM device MPP allocates from the dma-heaps, which the board has. */
     if (!strncmp(path, "/dev/dri/", 9) && called_by_mpp(__builtin_return_address(0))) return errno = ENOENT, -1;
-    return NEXT(access)(path, mode);
+    return NEXT(access)(on_board(path), mode);
 }
