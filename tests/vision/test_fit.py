@@ -187,6 +187,7 @@ def test_bars_come_back_after_a_write_through_an_old_view(take):
         {"fill": 256},
         {"fill": (1, 2, 3)},
         {"region": (0, 0, 10)},
+        {"region": (0, 0, 10**400, 9)},
         {"region": (0, 0, float("nan"), 9)},
         {"region": (20, 20, 10, 30)},
         {"region": (320, 0, 400, 9)},
@@ -210,6 +211,19 @@ def test_tensors_that_take_no_pixels_are_refused(session):
         for tensor in (unit_range.inputs[0], planes.inputs[0], native.inputs[0], session.outputs[0], session):
             with pytest.raises(rz.InputError, match="fit writes"):
                 vision.fit(RGB, tensor)
+
+
+@pytest.mark.parametrize(("picture", "advice"), [("cat.png", "read_picture"), (RGB[..., 0], "format='gray'")])
+def test_what_is_no_rgb_array_gets_advice(image, picture, advice):
+    with pytest.raises(rz.InputError, match=advice):
+        vision.fit(picture, image)
+
+
+def test_an_input_with_its_channels_first():
+    model = rz.mock.declare({"image": {"shape": (1, 3, 24, 24), "dtype": "uint8"}}, {"sum": (1,)}, lambda image: [0])
+    with rz.Session(model, backend="mock") as session:
+        target = vision.fit(RGB, session.inputs[0]).target
+        assert_shows(session.inputs[0].array[0].transpose(1, 2, 0), target)
 
 
 def test_closed_frames_and_sessions_are_refused(image):

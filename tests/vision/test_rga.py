@@ -9,9 +9,11 @@ import pytest
 
 import rknnzero as rz
 from rknnzero import memory, vision
+from rknnzero._runtime.choice import choose
 from rknnzero.vision._rga import device
 from support import driver, librga, models, pictures, process
 from support.pictures import GREY_QUARTERS, QUARTERS, assert_shows
+from support.spy import Spy
 
 pytestmark = [pytest.mark.npu, pytest.mark.emulated]
 
@@ -44,9 +46,14 @@ def refusal(frame, tensor, **options):
 
 
 def test_a_padded_nv12_frame_reaches_the_runtime_upright_and_in_its_colours():
-    with load("detector_i8") as session, pictures.frame("nv12", 1920, 1080, 2048, 1088) as frame:
-        placement = vision.fit(frame, session.inputs[0])
+    spy = Spy(choose("rknn"))
+    with load("detector_i8", backend=spy) as session, pictures.frame("nv12", 1920, 1080, 2048, 1088) as frame:
+        with driver.trace() as events:
+            placement = vision.fit(frame, session.inputs[0])
         session.invoke()
+        (run,), bound = of_kind(events, "rga_run"), spy.bound[session.inputs[0].name]
+        fds = {event.handle: event.fd for event in of_kind(events, "rga_import")}
+        assert (bound.fd, bound.offset) == (fds[run.target], 0)
         assert (placement.engine, placement.reason, placement.target) == ("rga", None, (0, 140, 640, 500))
         assert_shows(session.inputs[0].array[0], placement.target)
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import numbers
+import os
 from collections.abc import Sequence
 from typing import Any, Callable, NamedTuple, NoReturn, TypeVar
 
@@ -141,6 +142,7 @@ class Frame:
         if not isinstance(array, np.ndarray) or array.dtype != np.uint8:
             given = f"an array of {array.dtype}" if isinstance(array, np.ndarray) else type(array).__name__
             hint = ". If it came from cv2.imread, the file could not be read" if array is None else ""
+            hint += ". Read a file with vision.read_picture" if isinstance(array, (str, os.PathLike)) else ""
             raise InputError(f"a picture is an array of uint8, not {given}{hint}")
         planes = split_array(np.asarray(array), format)
         height, width, _ = planes[0].shape

@@ -132,7 +132,10 @@ def _split(shape: tuple[int, ...], format: str) -> tuple[int, tuple[int, ...] | 
         wanted = "(height * 3 / 2, width), both even" if kind.down == 2 else "(height * 2, width), with an even width"
         fits = fits and shape[0] % (kind.down + 1) == 0 and shape[1] % 2 == 0
     if not fits:
-        raise InputError(f"a picture in {format} has the shape {wanted}, not {shape}. Is format= right?")
+        raise InputError(
+            f"a picture in {format} has the shape {wanted}, not {shape}. If it is in another format, say which: "
+            "Frame.from_array(array, format='gray')"
+        )
     height = shape[0] * kind.down // (kind.down + 1) if kind.chroma_planes else shape[0]
     _, *chroma = checked_layout(format, shape[1], height, None, None).places()
     return height, None if not chroma else chroma[0][2] if len(chroma) == 1 else (2, *chroma[0][2])

@@ -37,7 +37,7 @@ class Placement:
         """
         try:
             values = np.asarray(xyxy, np.float32)
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, OverflowError) as error:
             raise InputError(f"to_source takes an array of numbers: {error}") from error
         if values.shape == (0,):
             values = values.reshape(0, 4)
@@ -54,7 +54,7 @@ def region_in(region: ArrayLike, width: int, height: int) -> Rect:
     """The whole pixels of a frame that a box touches."""
     try:
         box = np.asarray(region, np.float64)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         box = np.empty(0)
     if box.shape != (4,) or not np.isfinite(box).all():
         raise InputError(f"region must be four numbers (x1, y1, x2, y2) in the frame's pixels, not {region!r}")
