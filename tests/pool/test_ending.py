@@ -110,6 +110,27 @@ def test_the_last_worker_may_not_wait_for_its_own_pool(single, pool):
     models.assert_close(pool.call(nested, pool).result(WAIT), EXPECTED)
 
 
+def test_a_call_may_not_wait_for_itself(pool):
+    own = concurrent.futures.Future()
+    own.set_result(pool.call(lambda session: own.result(WAIT).result()))
+    assert isinstance(own.result().exception(WAIT), rz.StateError)
+
+
+@pytest.mark.parametrize("closing", [False, True])
+def test_two_pools_whose_workers_wait_for_each_other_go_on(backend, closing):
+    together = threading.Barrier(2)
+
+    def wait_for(session, other):
+        together.wait(WAIT)
+        return other.close() if closing else other.submit(X).result()
+
+    first, second = (rz.Pool(models.path(NAME), backend=backend, workers=1, queue_size=0) for _ in range(2))
+    with first, second:
+        errors = [future.exception(WAIT) for future in (first.call(wait_for, second), second.call(wait_for, first))]
+    assert {type(error) for error in errors if error} == (set() if closing else {rz.StateError})
+    assert not workers_alive()
+
+
 def test_the_futures_work_with_the_standard_helpers(pool):
     async def wrapped(future):
         return await asyncio.wrap_future(future)

@@ -99,6 +99,30 @@ def test_a_kept_view_of_an_input_cannot_reach_the_next_request(single):
     assert not kept[0].flags.writeable
 
 
+def test_a_view_from_an_edit_does_not_show_the_next_request(single):
+    def keep(session):
+        session.inputs[0].write(X)
+        return iter([session.inputs[0].edit(lambda edit: edit.for_device().view(np.float32, X.shape))])
+
+    kept = single.call(keep).result(WAIT)
+    single.submit(-X).result(WAIT)
+    np.testing.assert_array_equal(next(kept), X)
+
+
+def test_a_long_call_remembers_only_the_views_that_live(single):
+    def look_often(session):
+        session.inputs[0].write(X)
+        first = session.inputs[0].array
+        for _ in range(1000):
+            assert session.outputs[0].array.size
+        return len(session._loan.views), iter([first])
+
+    remembered, kept = single.call(look_often).result(WAIT)
+    single.submit(-X).result(WAIT)
+    assert remembered < 100
+    np.testing.assert_array_equal(next(kept), X)
+
+
 def test_a_buffer_and_a_bind_end_with_their_call(single, backend):
     with rz.Session(models.path(NAME), backend=backend) as other:
         for source in (lambda tensor: tensor, lambda tensor: tensor.buffer):

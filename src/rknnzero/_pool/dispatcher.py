@@ -10,6 +10,7 @@ workers meet in containers whose single operations are atomic, and two rules mak
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import threading
 import time
@@ -25,6 +26,7 @@ from .idle import Idle, Sleepers
 from .places import Line, Places, snapshot
 from .request import CANCELLED, Bell, Outcome, Request, call_all
 from .shares import Shares
+from .stalls import Wait, sleep_unless_stuck, waits
 from .stats import PoolStats, summarize
 from .worker import Worker
 
@@ -46,7 +48,6 @@ class Dispatcher:
         self._idle = Idle([worker.core for worker in workers])
         self._threads: dict[Worker, threading.Thread] = {}  # those that have started
         self._serving: set[int] = set()  # their idents
-        self._stalled: dict[int, Request] = {}  # by a worker's ident, the request of this pool that it waits for
         self._ended = {worker: Request(self, None) for worker in workers}
         finish_at_exit(self)
 
@@ -116,22 +117,18 @@ class Dispatcher:
             request.call_back()
         self._queued.pop(request, None)  # last: if a signal cuts this short, a worker finds the request and ends it
 
-    def sleep(self, request: Request, bell: Bell[None], timeout: float | None) -> None:
+    def sleep(self, request: Request, happened: Callable[[], bool], bell: Bell[None], timeout: float | None) -> None:
         if self._process.forked:
             self._process.check_process()
-        if timeout is not None or (ident := threading.get_ident()) not in self._serving:
+        if timeout is not None or (ident := threading.get_ident()) not in waits:
             bell.get(True, timeout)
-            return
-        self._stalled[ident] = request
-        try:
-            if sum(not wanted.done() for wanted in list(self._stalled.values())) == len(self._workers):
-                raise StateError(
-                    "every worker is waiting for a request to its own pool, so none could ever run. "
-                    "Use the session that call() lends, or wait outside the pool"
-                )
-            bell.get()
-        finally:
-            del self._stalled[ident]
+        else:
+            sleep_unless_stuck(ident, Wait(happened, functools.partial(self._helpers, request)), bell)
+
+    def _helpers(self, request: Request) -> list[int]:
+        if request.runner:
+            return [request.runner]
+        return [thread.ident or 0 for thread in list(self._threads.values())]
 
     def close(self, *, cancel: bool) -> None:
         if self._process.forked:
@@ -142,9 +139,7 @@ class Dispatcher:
             # A worker could be waiting for one that waits for it. A signal handler that has interrupted the library
             # may hold a lock that the workers need.
             if threading.get_ident() not in self._serving and not holds_a_guard():
-                for worker, thread in list(self._threads.items()):
-                    self._ended[worker].result()
-                    thread.join(1)  # its last steps take locks of `threading`, which an interrupted thread may hold
+                self._join()
         except BaseException:
             self._cancelling = self.abandoned = True
             self.stop()
@@ -160,6 +155,12 @@ class Dispatcher:
         ending: list[tuple[Request, Outcome]] = [(request, (None, _closed())) for request in outside]
         ending += [(request, CANCELLED) for request in (snapshot(self._queued) if self._cancelling else ())]
         call_all(functools.partial(request.withdraw, outcome) for request, outcome in ending)
+
+    def _join(self) -> None:
+        with contextlib.suppress(StateError):  # this is another pool's worker, and ours are waiting for it
+            for worker, thread in list(self._threads.items()):
+                self._ended[worker].result()
+                thread.join(1)  # its last steps take locks of `threading`, which an interrupted thread may hold
 
     def _full(self, load: int) -> QueueFullError:
         why = f"already has {self.capacity} requests" if load >= self.capacity else "is overloaded, and sheds evenly"
@@ -178,7 +179,9 @@ class Dispatcher:
 
     def _serve(self, worker: Worker, bell: Bell[None] | None) -> None:
         sleepers = self._idle.on_core[worker.core]
-        self._serving.add(threading.get_ident())
+        self._ended[worker].runner = ident = threading.get_ident()
+        self._serving.add(ident)
+        waits[ident] = None
         try:
             while True:
                 if bell:
@@ -202,7 +205,8 @@ class Dispatcher:
             try:
                 worker.close()
             finally:
-                self._serving.discard(threading.get_ident())
+                self._serving.discard(ident)
+                del waits[ident]
                 self._ended[worker].settle((None, None))
 
     def _answer(self, worker: Worker, request: Request, sleepers: Sleepers) -> Bell[None] | None:
@@ -210,7 +214,7 @@ class Dispatcher:
         if self._cancelling or not request.set_running_or_notify_cancel():
             request.cancel()
             return None
-        work, request.work = request.work, None
+        work, request.work, request.runner = request.work, None, threading.get_ident()
         assert work is not None
         outcome: Outcome
         worker.running = True

@@ -71,13 +71,20 @@ class _LentContents:
 class Loan:
     """What one call has taken from its worker's engine."""
 
-    __slots__ = ("buffers", "ended", "tensors", "views")
+    __slots__ = ("_most_views", "buffers", "ended", "tensors", "views")
 
     def __init__(self) -> None:
         self.ended = False
         self.tensors: list[LentTensor] = []
         self.views: list[View] = []
         self.buffers: dict[Slot, Buffer] = {}
+        self._most_views = 64
+
+    def note_view(self, slot: Slot, reference: weakref.ref[Any]) -> None:
+        if len(self.views) >= self._most_views:  # one call may serve a camera for weeks
+            self.views = [view for view in self.views if view[1]() is not None]
+            self._most_views = 64 + 2 * len(self.views)
+        self.views.append((slot, reference))
 
 
 class LentTensor(Tensor):
@@ -89,8 +96,15 @@ class LentTensor(Tensor):
         if self._slot.is_foreign:
             return view.view()
         root = np.asarray(view.data)  # over a memoryview, so that NumPy makes it the base of all that derive from it
-        self._loan.views.append((self._slot, weakref.ref(root)))
+        self._loan.note_view(self._slot, weakref.ref(root))
         return root
+
+    def _hand_out_slice(self, buffer: Buffer) -> Buffer:
+        lent = buffer.slice(0, buffer.size)
+        if not self._slot.is_foreign:
+            set_extent(lent, buffer.size, lease := _Sublease(lease_of(buffer)))
+            self._loan.note_view(self._slot, lease.alive)
+        return lent
 
     @property
     def buffer(self) -> Buffer:
@@ -104,11 +118,8 @@ class LentTensor(Tensor):
         if slot.is_foreign:
             return buffer
         if slot not in loan.buffers or loan.buffers[slot].closed:
-            lent, lease = buffer.slice(0, buffer.size), _Sublease(lease_of(buffer))
-            set_extent(lent, buffer.size, lease)
-            set_label(lent, _LentContents(slot.contents, loan))
-            loan.buffers[slot] = lent
-            loan.views.append((slot, lease.alive))
+            loan.buffers[slot] = self._hand_out_slice(buffer)
+            set_label(loan.buffers[slot], _LentContents(slot.contents, loan))
         return loan.buffers[slot]
 
     def bind(self, buffer: Buffer | Tensor, row_pitch: int | None = None) -> None:

@@ -34,8 +34,8 @@ class Owner(Protocol):
     def forget(self, request: Request) -> None:
         """The request ended before it started: free its place and call its callbacks. This can be repeated."""
 
-    def sleep(self, request: Request, bell: Bell[None], timeout: float | None) -> None:
-        """Wait on the bell for the request's sake."""
+    def sleep(self, request: Request, happened: Callable[[], bool], bell: Bell[None], timeout: float | None) -> None:
+        """Wait on the bell, which rings when something has happened to the request."""
 
 
 class Request(futures.Future[Any]):
@@ -45,6 +45,7 @@ class Request(futures.Future[Any]):
         self.work = work
         self.submitted = time.perf_counter()
         self.refused = False
+        self.runner: int | None = None  # the ident of the worker that has taken it
         self.outcome: Outcome | None = None
         self.bells: list[Bell[None] | _LoopBell] = []  # of the threads and tasks that wait for a change
         self.callbacks: list[Callable[[Any], object]] = []
@@ -158,7 +159,9 @@ class Request(futures.Future[Any]):
         self.bells.append(bell)
         try:
             while not happened():
-                self._owner.sleep(self, bell, None if deadline is None else max(deadline - time.monotonic(), 0))
+                self._owner.sleep(
+                    self, happened, bell, None if deadline is None else max(deadline - time.monotonic(), 0)
+                )
         except Empty:
             return happened()
         finally:

@@ -2,32 +2,34 @@
 
 from __future__ import annotations
 
+import bisect
 import dataclasses
 from typing import Any
 
 import numpy as np
 
-from .._base.arrays import Array
+from ..memory import Buffer
 
 # A view that lies beyond these is left where it is, and keeps its memory. So no result costs more than a small one.
 _MOST_ITEMS = 256
 _DEEPEST = 8
 
 
-def detached(result: Any, memories: list[Array]) -> Any:
+def detached(result: Any, memories: list[Buffer]) -> Any:
     """It looks inside tuples, lists, dicts and dataclasses."""
     return _Search(memories).visit(result, 0)
 
 
 class _Search:
-    def __init__(self, memories: list[Array]) -> None:
-        self._memories = memories
+    def __init__(self, memories: list[Buffer]) -> None:
+        # They do not overlap, so an address lies in one of them if an odd number of these are at or below it.
+        self._edges = sorted(edge for memory in memories for edge in (memory.address, memory.address + memory.size))
         self._items_left = _MOST_ITEMS + 4 * len(memories)
         self._seen: set[int] = set()
 
     def visit(self, value: Any, depth: int) -> Any:
         if isinstance(value, np.ndarray):
-            return value.copy() if any(np.may_share_memory(value, memory) for memory in self._memories) else value
+            return value.copy() if bisect.bisect(self._edges, value.__array_interface__["data"][0]) % 2 else value
         if isinstance(value, memoryview):
             array = np.asarray(value)
             return value if (copied := self.visit(array, depth)) is array else copied.data

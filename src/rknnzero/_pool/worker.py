@@ -58,7 +58,7 @@ class Worker:
             if result is session or (loan.tensors and _is_tensors(result)):
                 raise InputError("a worker's tensors serve one call, so return their numpy() or above() instead")
             if loan.views and (shown := {slot.own_buffer for slot, view in loan.views if view() is not None}):
-                result = detached(result, [memory.__array__() for memory in shown if memory])
+                result = detached(result, [memory for memory in shown if memory])
         except BaseException as error:
             if loan.views:
                 traceback.clear_frames(error.__traceback__)  # or its future would hold the function's views

@@ -19,6 +19,7 @@ class Edit:
     _engine: Engine | None
     _slot: Slot
     _hand_out: Callable[[Array], Array]
+    _hand_out_slice: Callable[[Buffer], Buffer]
     _buffer: Buffer | None = None
     _earlier: tuple[object, dict[Any, Any]] | None
     _notes: tuple[object, dict[Any, Any]] | None = None
@@ -51,7 +52,7 @@ class Edit:
         self._open().note_device_write(self._slot)
         if self._buffer is None or self._buffer.closed:
             assert self._slot.bound_slice is not None
-            self._buffer = self._slot.bound_slice.slice(0, self._slot.bound_slice.size)
+            self._buffer = self._hand_out_slice(self._slot.bound_slice)
         return self._buffer
 
     def _open(self) -> Engine:
@@ -61,11 +62,15 @@ class Edit:
 
 
 def run_edit(
-    engine: Engine, slot: Slot, hand_out: Callable[[Array], Array], change: Callable[[Edit], Result]
+    engine: Engine,
+    slot: Slot,
+    hand_out: Callable[[Array], Array],
+    hand_out_slice: Callable[[Buffer], Buffer],
+    change: Callable[[Edit], Result],
 ) -> Result:
     slot.shortcuts = {}  # `run` would write through one unnoticed
     edit = object.__new__(Edit)
-    edit._engine, edit._slot, edit._hand_out = engine, slot, hand_out
+    edit._engine, edit._slot, edit._hand_out, edit._hand_out_slice = engine, slot, hand_out, hand_out_slice
     edit._earlier, slot.notes = slot.notes, None
     try:
         result = change(edit)

@@ -136,7 +136,7 @@ class Tensor:
             raise InputError(f"edit takes a function, not {change!r}")
         if not slot.array().flags.writeable:
             raise StateError(f"input {self.name!r} is bound to a read-only buffer")
-        return run_edit(self._engine, slot, self._hand_out, change)
+        return run_edit(self._engine, slot, self._hand_out, self._hand_out_slice, change)
 
     @exclusive
     def numpy(self) -> Array:
@@ -238,6 +238,9 @@ class Tensor:
 
     def _hand_out(self, view: Array) -> Array:
         return view.view()  # the caller may change its shape or flags
+
+    def _hand_out_slice(self, buffer: Buffer) -> Buffer:
+        return buffer.slice(0, buffer.size)
 
     def _share(self) -> Buffer:
         """As `buffer`, but it takes no lock: two sessions that bind each other's tensors would deadlock."""
