@@ -24,7 +24,9 @@ def main() -> None:
     parser.add_argument("--board", type=Path, help="an emulated board's folder")
     parser.add_argument("--only", nargs="+", choices=PARTS, help="measure these again, and keep the others' figures")
     parser.add_argument("--rounds", type=int, default=21, help="turns that each contender gets")
-    parser.add_argument("--out", type=Path, default=WORK, help="the folder for benchmark.json and benchmark.svg")
+    parser.add_argument(
+        "--out", type=Path, default=WORK, help="the folder for the figures. docs also renews the manual's"
+    )
     options = parser.parse_args()
     for folder in (WORK, options.out):
         folder.mkdir(parents=True, exist_ok=True)
@@ -33,17 +35,16 @@ def main() -> None:
     results = {"format": FORMAT, "emulated": machine.board is not None, "host": host}
     if options.only and file.exists() and results.items() <= (earlier := json.loads(file.read_text())).items():
         results = earlier
-    targets = []
     for name in options.only or PARTS:
         print(f"Measuring {name}", file=sys.stderr, flush=True)
-        part = importlib.import_module(f"parts.{name}")
-        figures = results[name] = part.measure(machine)
-        print(part.table(figures) if hasattr(part, "table") else f"{name}: {json.dumps(figures)}", end="\n\n")
-        targets += part.targets(figures)
+        results[name] = importlib.import_module(f"parts.{name}").measure(machine)
         file.write_text(json.dumps(results, indent=1) + "\n")
-        if name == "frames":
-            report.chart(results, options.out / "benchmark.svg")
-    print(report.target_table(targets), f"The figures are in {file}", sep="\n\n")
+    tables = report.tables({name: results[name] for name in PARTS if name in results})
+    if "frames" in results:
+        report.chart(results, options.out / "benchmark.svg")
+    if (page := options.out / "performance.md").exists():
+        page.write_text(report.with_tables(page.read_text("utf-8"), tables), "utf-8")
+    print(*tables.values(), f"The figures are in {file}", sep="\n\n")
 
 
 if __name__ == "__main__":

@@ -1,12 +1,33 @@
-"""The benchmark's results against their targets, and as a chart."""
+"""The benchmark's results as tables and as a chart."""
 
 from __future__ import annotations
 
+import importlib
+import re
 from pathlib import Path
 
 from probe import Target
 
 CHARTED = ("classifier_i8", "detector_i8", "detector_fp16")
+
+
+def tables(results: dict) -> dict[str, str]:
+    """Markdown by the name of its part, and one more, "targets", for them all."""
+    parts = {name: importlib.import_module(f"parts.{name}") for name in results}
+    found = {name: part.table(results[name]) for name, part in parts.items() if hasattr(part, "table")}
+    targets = [target for name, part in parts.items() for target in part.targets(results[name])]
+    return {**found, "targets": target_table(targets)}
+
+
+def with_tables(page: str, tables: dict[str, str]) -> str:
+    """Replaces what stands between `<!-- benchmark: NAME -->` and `<!-- end -->`."""
+
+    def renewed(found: re.Match) -> str:
+        return (
+            f"<!-- benchmark: {found[1]} -->\n\n{tables[found[1]]}\n\n<!-- end -->" if found[1] in tables else found[0]
+        )
+
+    return re.sub(r"<!-- benchmark: (\w+) -->.*?<!-- end -->", renewed, page, flags=re.DOTALL)
 
 
 def target_table(targets: list[Target]) -> str:

@@ -2,5 +2,5 @@
 
 measure(machine)    its figures, as a dict for JSON. `machine.probe` calls one of its functions on the board
 targets(figures)    a list of `probe.Target`
-table(figures)      optionally, Markdown to print in place of the bare figures
+table(figures)      optionally, Markdown. It is printed, and fills the block of the part's name in docs/performance.md
 """

@@ -38,6 +38,10 @@ def measure(machine):
     return machine.probe(allocators, "mock" if machine.board else "rknn", native=True)
 
 
+def table(hits):
+    return "\n".join(["| | µs |", "|---|--:|", *(f"| {what} | {time:,.0f} |" for what, time in hits.items())])
+
+
 def targets(hits):
     rows = []
     for kind in ("pool", "cache"):

@@ -65,7 +65,7 @@ def table(figures: dict) -> str:
             else:
                 cells += [""] * 3
         lines.append(f"| {name} | {' | '.join(cells)} |")
-    return "\n".join(lines + [f"Not measured: {name}: {why}" for name, why in figures["not_measured"].items()])
+    return "\n".join(lines + [f"\nNot measured: {name}: {why}" for name, why in figures["not_measured"].items()])
 
 
 def targets(figures: dict) -> list[Target]:

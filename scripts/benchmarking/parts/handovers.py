@@ -86,5 +86,11 @@ def measure(machine):
     return machine.probe(handovers, MODELS / "classifier_i8.rknn", str(machine.rounds))
 
 
+def table(times):
+    lines = ["| Path | µs | Against | µs |", "|---|--:|---|--:|"]
+    lines += [f"| {ours} | {times[ours]:,.0f} | {least} | {times[least]:,.0f} |" for ours, least in PAIRS.items()]
+    return "\n".join(lines)
+
+
 def targets(times):
     return [Target(f"{ours} / {least}", times[ours] / times[least], "<=", 1.5) for ours, least in PAIRS.items()]

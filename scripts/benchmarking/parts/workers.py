@@ -90,6 +90,18 @@ def measure(machine):
     }
 
 
+def table(figures):
+    rates = figures["throughput"]
+    allowed = f", of the {rates['limit']:.0f} that the cores allow" if rates["limit"] else ""
+    lines = [f"One session does {rates['session']:.0f} jobs a second, and a pool {rates['pool']:.0f}{allowed}."]
+    if figures["six_workers"]:
+        lines += ["", "| Six workers | Model | Peak | Afterwards | Copies of the weights |", "|---|--:|--:|--:|--:|"]
+    for kind, memory in figures["six_workers"].items():
+        sizes = " | ".join(f"{memory[key]:.0f} MB" for key in ("model_mb", "peak_mb", "lasting_mb"))
+        lines.append(f"| {kind} | {sizes} | {memory['weight_allocations'] or ''} |")
+    return "\n".join(lines)
+
+
 def targets(figures):
     rates, copies = figures["throughput"], figures["six_workers"].get("rknnzero", {}).get("weight_allocations")
     return [
