@@ -60,8 +60,8 @@ def report(args, models):
     return SILENT in verdicts
 
 
-def check_random(args):
-    names = [f"{args.seed}-{k}" for k in range(args.count)]
+def check_graphs(args):
+    names = args.names or [f"{args.seed}-{k}" for k in range(args.count)]
     if missing := [name for name in names if not (args.work / f"{name}.build.json").exists()]:
         run_module(args.toolkit, "building", args.work, *missing)
     models = {name: model for name in names if (model := args.work / f"{name}.rknn").exists()}
@@ -105,11 +105,12 @@ def main():
     common.add_argument("--verbose", action="store_true", help="also list the differences that are not silent")
     parser = argparse.ArgumentParser(description=__doc__)
     commands = parser.add_subparsers(required=True)
-    random = commands.add_parser("random", parents=[common], help="compile seeded random graphs")
-    random.add_argument("--toolkit", required=True, help="a Python that has rknn-toolkit2")
-    random.add_argument("--seed", default="1")
-    random.add_argument("--count", type=int, default=100)
-    random.set_defaults(check=check_random)
+    graphs = commands.add_parser("graphs", parents=[common], help="compile seeded random graphs")
+    graphs.add_argument("names", nargs="*", help="only these: SEED-NUMBER, or a name in modelling/surprises.py")
+    graphs.add_argument("--toolkit", required=True, help="a Python that has rknn-toolkit2")
+    graphs.add_argument("--seed", default="1")
+    graphs.add_argument("--count", type=int, default=100)
+    graphs.set_defaults(check=check_graphs)
     files = commands.add_parser("files", parents=[common], help="take every .rknn file under a folder")
     files.add_argument("folder", type=Path)
     files.set_defaults(check=check_files)

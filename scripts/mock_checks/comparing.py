@@ -22,6 +22,7 @@ CANNOT_RUN = "limit: this runtime cannot load or run the model"
 NATIVE_OUTPUT = "limit: the native layout of an output"
 NATIVE_INPUT = "limit: the native dims of an input that is not 4-D"
 PADDED_SIZE = "limit: a padded size that nothing uses"
+BLANK = "limit: this runtime gives a constant, also through its plain C calls"
 SIMULATOR_MEAN = "limit: the simulator normalises only 4-D inputs"
 
 TOLERANCE = 0.05  # of the largest value. The mock does not round inside the network.
@@ -76,6 +77,10 @@ def failure(answer):
 
 def with_runtime(model, answers, version):
     about, on_cpu, computes = rz.describe(model), built_facts(model)["on_cpu"], is_cpu_only(model)
+    copied, simulated = answers.get("copied", {}).get("outputs"), map(digest, stored_arrays(model, "sim_"))
+    if computes and copied and _is_constant(copied) and not _is_constant(simulated):
+        computes = False
+        yield Difference(BLANK, "copied", "the simulator's outputs vary")
     for question, real in answers.items():
         told = () if question in AS_USERS_HAVE_IT else on_cpu
         mock, warned = ask_mock(question, model, on_cpu=told, soc="rk3588", version=version)
@@ -84,6 +89,9 @@ def with_runtime(model, answers, version):
         if failure(mock):
             yield Difference(REFUSED, question, failure(mock))
         elif failure(real):
+            if "the native layout of input" in failure(real) and any(len(t.shape) != 4 for t in about.inputs):
+                yield Difference(NATIVE_INPUT, question, failure(real))
+                continue
             lacks = _LACKS.search(real.get("said", "")) or (question == "attributes" and "crashed" in real)
             yield Difference(CANNOT_RUN if lacks else SILENT, question, f"{failure(real)} {real.get('said', '')}")
         elif question == "attributes":
@@ -92,6 +100,10 @@ def with_runtime(model, answers, version):
             yield Difference(SILENT, question, f"takes {mock['input_dtypes']}, not {real['input_dtypes']}")
         elif "outputs" in real:
             yield from _numbers(question, about, real["outputs"], mock["outputs"], warned, values=computes)
+
+
+def _is_constant(outputs):
+    return all(len(set(output["values"])) == 1 for output in outputs)
 
 
 def with_simulator(model):

@@ -1,6 +1,7 @@
 """The models of tests/surprises: one for each kind on which the mock once differed from a real runtime."""
 
 import numpy as np
+from onnx import TensorProto
 
 from .graph import UNIT, Input, Model
 
@@ -81,7 +82,9 @@ def six_means(m):
 
 @surprise
 def low_sigmoid(m):
-    logits = m.op("Conv", _picture(m, int8=True, on_cpu=["Conv", "Sigmoid"]), m.normal((4, 3, 1, 1), 0.3), m.const([-5] * 4))
+    logits = m.op(
+        "Conv", _picture(m, int8=True, on_cpu=["Conv", "Sigmoid"]), m.normal((4, 3, 1, 1), 0.3), m.const([-5] * 4)
+    )
     return m.output(m.op("Sigmoid", logits))
 
 
@@ -136,3 +139,22 @@ def channel_groups(m):
     x = m.conv_relu(_picture(m), 3, 8)
     m.output(m.op("Sigmoid", m.conv(x, 8, 80, k=1), out="classes"))
     return m.output(m.op("ReduceMax", x, axes=[1], out="best"))
+
+
+@surprise
+def int32_output(m):
+    x = _given(m, [1, 6, 2, 4], on_cpu=["Sigmoid", "Mul", "Cast"])
+    return m.output(m.op("Cast", m.op("Mul", m.op("Sigmoid", x), m.const(100)), to=TensorProto.INT32))
+
+
+@surprise
+def native_stack(m):
+    """Its first layer is on the NPU, and is no convolution."""
+    return m.output(m.op("Mul", _given(m, [2, 33, 2, 16], int8=True), m.normal((2, 33, 2, 16), 1)))
+
+
+@surprise
+def dynamic_3d(m):
+    """Its smaller shape leaves a part of the input's buffer unused."""
+    m.config["dynamic_input"] = [[[1, 5, 4]], [[1, 5, 4096]]]
+    return m.output(m.op("Sigmoid", _given(m, [1, 5, "n"], on_cpu=["Sigmoid", "Reshape"])))

@@ -116,7 +116,8 @@ class Player:
 
     def bound(self, context, inputs, outputs):
         for attr in outputs:
-            attr.type = self.random.choice([c.RKNN_TENSOR_FLOAT32, c.RKNN_TENSOR_FLOAT16])
+            as_half = self.random.random() < 0.5 and (attr.n_dims == 4 or attr.type != c.RKNN_TENSOR_INT8)
+            attr.type = c.RKNN_TENSOR_FLOAT16 if as_half else c.RKNN_TENSOR_FLOAT32
         while True:  # Each frame has new buffers, as from a camera.
             for attr in inputs:
                 values = self.values(attr)

@@ -82,6 +82,8 @@ class Binder:
         plan = slot.plan
         # Runtime 1.6.0 fails a run if a dynamic model's output has more than its shape needs.
         size = min(buffer.size, plan.preferred_size) if self._switch and not slot.is_input else buffer.size
+        if slot.is_input and plan.is_copied_verbatim:  # and it copies all of such an input's memory into its own
+            size = plan.storage.size
         descriptor = self._descriptors.acquire(buffer, size, plan.name)
         try:
             doing = f"for {plan.name!r}"

@@ -79,6 +79,11 @@ class Plan(NamedTuple):
         return self.zero_copy and not self.pass_through
 
     @property
+    def is_copied_verbatim(self) -> bool:
+        """Of an input: whether the runtime is asked to convert it, and sees nothing to do."""
+        return not self.pass_through and self.bind_type == self.attr.type and len(self.attr.dims) != 4
+
+    @property
     def has_padded_rows(self) -> bool:
         return self.storage.size > math.prod(self.storage.shape) * self.storage.dtype.itemsize
 

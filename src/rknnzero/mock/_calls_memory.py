@@ -125,21 +125,18 @@ def _check_known_faults(quirks: Quirks, mode: Mode, span: Span, *, dynamic: bool
                 f"The memory for {tensor.label} was bound to {span.first_tensor!r}, and the runtime would give it that "
                 "name. Destroy the descriptor before its memory changes roles."
             )
-    is_padded_stack = (
-        rules.is_image(tensor) and tensor.sample_shape[0] > 1 and rules.w_stride(tensor) != tensor.shape[3]
-    )
-    if quirks.crashes_on_padded_stacks and mode.zero_copy and is_padded_stack:
-        raise bad_argument(f"This runtime crashes on padded rows in the stack of pictures {tensor.label}. Copy it in.")
+    is_padded = rules.is_image(tensor) and rules.w_stride(tensor) != tensor.shape[3]
+    is_stack = tensor.is_input and tensor.shape[0] > tensor.batch_size and tensor.holds_reals and not tensor.on_cpu
+    if quirks.crashes_on_padded_stacks and mode.zero_copy and is_stack and (is_padded or mode.native):
+        raise bad_argument(
+            f"This runtime can crash on the stack {tensor.label}, if it is native or has padded rows. Copy it in."
+        )
     if quirks.fails_bound_int16 and not tensor.is_input and tensor.dtype.name == "int16":
         raise bad_argument(f"This runtime fails each run while the int16 {tensor.label} is bound. Copy it out.")
-    if (
-        quirks.wants_exact_ids
-        and tensor.is_input
-        and not (tensor.holds_reals or mode.native)
-        and span.place.size > mode.layout.nbytes
-    ):
+    is_copied_whole = not mode.native and len(tensor.shape) != 4 and mode.layout.dtype == tensor.dtype
+    if quirks.copies_whole_memory and tensor.is_input and is_copied_whole and span.place.size > mode.layout.nbytes:
         raise bad_argument(
-            f"This runtime overruns its own memory unless {tensor.label} has exactly {mode.layout.nbytes} bytes."
+            f"This runtime overruns its memory unless {tensor.label} has exactly {mode.layout.nbytes} bytes."
         )
     oversized = mode.layout.fmt == NC1HWC2 and not tensor.is_input and span.place.size > mode.layout.nbytes
     if quirks.wants_exact_dynamic_outputs and dynamic and oversized:

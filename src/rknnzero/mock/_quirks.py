@@ -23,7 +23,7 @@ class Quirks(NamedTuple):
     crashes_on_padded_stacks: bool = False
     fails_bound_int16: bool = False
     wants_exact_dynamic_outputs: bool = False
-    wants_exact_ids: bool = False
+    copies_whole_memory: bool = False  # Of an input that it does not convert, and that is not 4-D.
     copies_out_int32: bool = True
 
 
@@ -51,7 +51,7 @@ QUIRKS = {
         crashes_on_padded_stacks=True,
         fails_bound_int16=True,
         wants_exact_dynamic_outputs=True,
-        wants_exact_ids=True,
+        copies_whole_memory=True,
     ),
     "2.0.0b0": Quirks(),
     "2.1.0": Quirks(),
