@@ -23,7 +23,8 @@ def values_at(stored: Array, plan: Plan, positions: Array, axis: int) -> Array:
     if blocked:
         blocks, _, lanes = grid.shape
         picked = grid.take(positions, 1).transpose(1, 0, 2).reshape(len(positions), blocks * lanes)
-        picked = picked[:, : plan.attr.dims[1]]
+        if (channels := plan.attr.dims[1]) < blocks * lanes:
+            picked = picked[:, :channels]
     elif len(grid) == 1:
         picked = grid[0].take(positions, 1).T
     else:
@@ -31,8 +32,9 @@ def values_at(stored: Array, plan: Plan, positions: Array, axis: int) -> Array:
         picked = grid[outer, :, inner]
     values: Array = picked.astype(picked.dtype if plan.is_integer else np.float32, "C")
     if quantization:
-        values -= quantization.zero_point
-        values *= quantization.scale
+        zero_point, scale = _as_operands(quantization)
+        values -= zero_point
+        values *= scale
     return values
 
 
@@ -69,8 +71,8 @@ def _arranged(stored: Array, plan: Plan, axis: int) -> tuple[Array, bool, Quanti
     dims, storage = plan.attr.dims, plan.storage
     quantization = storage.quantization
     if storage.layout == "NC1HWC2" and axis == 1 and dims[0] == 1 and plan.logical_layout == "NCHW":
-        _, blocks, height, width, lanes = stored.shape
-        return stored.reshape(blocks, height * width, lanes)[: -(-dims[1] // lanes)], True, quantization
+        _, blocks, _, _, lanes = stored.shape
+        return stored.reshape(blocks, -1, lanes)[: -(-dims[1] // lanes)], True, quantization
     if storage.layout != plan.logical_layout:
         stored, quantization = reader(stored, plan)(), None
     return stored.reshape(math.prod(dims[:axis]), dims[axis], -1), False, quantization
@@ -86,6 +88,12 @@ def _exceeds(stored: Array, quantization: Quantization | None, threshold: float)
         return passed
     with np.errstate(all="ignore"):
         return (stored.astype(np.float32) if stored.dtype == np.float16 else stored) > threshold
+
+
+@functools.lru_cache(maxsize=256)
+def _as_operands(quantization: Quantization) -> tuple[Array, Array]:
+    """On a few cells, NumPy takes longer to convert a Python number than to do the arithmetic."""
+    return np.array(quantization.zero_point, np.float32), np.array(quantization.scale, np.float32)
 
 
 @functools.lru_cache(maxsize=256)

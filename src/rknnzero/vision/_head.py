@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -107,7 +108,7 @@ class Head:
             outputs = self._session.outputs
         size = model.width, model.height
         if placement is None:
-            placement = Placement((0, 0, *size), (0, 0, *size), size, size, "cpu")
+            placement = _unmoved(size)
         elif not isinstance(placement, Placement) or placement.input_size != size:
             raise InputError(f"read takes what fit returned for this {size[0]}x{size[1]} input, not {placement!r}")
         with np.errstate(all="ignore"):  # float16 outputs may hold infinities, whose boxes are dropped
@@ -117,7 +118,8 @@ class Head:
         found = family.candidates(outputs)
         rows = survivors(found, self._iou if family.suppresses else None, self._limit)
         xyxy = placement.to_source(found.xyxy.take(rows, 0))
-        if not (visible := xyxy[:, 2:] > xyxy[:, :2]).all():  # a box on a letterbox's bar is clipped to nothing
+        visible = xyxy[:, 2:] > xyxy[:, :2]
+        if np.count_nonzero(visible) < visible.size:  # a box on a letterbox's bar is clipped to nothing
             rows, xyxy = rows[visible.all(1)], xyxy[visible.all(1)]
         cells, class_id = found.cell[rows], found.class_id[rows]
         detections = Detections(xyxy, np.minimum(found.confidence[rows], 1), class_id)
@@ -143,6 +145,11 @@ class Head:
 
     def __repr__(self) -> str:
         return f"<Head {self._kind} of {self.classes} classes, for {self._model.width}x{self._model.height}>"
+
+
+@functools.lru_cache(maxsize=16)
+def _unmoved(size: tuple[int, int]) -> Placement:
+    return Placement((0, 0, *size), (0, 0, *size), size, size, "cpu")
 
 
 def _live(session: Session) -> tuple[int, int, list[Output]]:

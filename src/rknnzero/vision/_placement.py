@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 
 import numpy as np
@@ -43,11 +44,16 @@ class Placement:
             values = values.reshape(0, 4)
         if values.shape[-1:] not in ((2,), (4,)):
             raise InputError(f"to_source takes boxes (..., 4) or points (..., 2), not the shape {values.shape}")
-        (left, top, right, bottom), (x1, y1, x2, y2) = self.source, self.target
-        rows = [(x1, y1), ((right - left) / (x2 - x1), (bottom - top) / (y2 - y1)), (left, top), (right, bottom)]
-        origin, scale, low, high = np.array([row * (values.shape[-1] // 2) for row in rows], np.float32)
+        origin, scale, low, high = _mapping(tuple(self.source), tuple(self.target), values.shape[-1] // 2)
         mapped: NDArray[np.float32] = (values - origin) * scale + low
         return np.minimum(np.maximum(mapped, low), high) if clip else mapped
+
+
+@functools.lru_cache(maxsize=64)
+def _mapping(source: Rect, target: Rect, points: int) -> tuple[NDArray[np.float32], ...]:
+    (left, top, right, bottom), (x1, y1, x2, y2) = source, target
+    rows = [(x1, y1), ((right - left) / (x2 - x1), (bottom - top) / (y2 - y1)), (left, top), (right, bottom)]
+    return tuple(np.array([row * points for row in rows], np.float32))
 
 
 def region_in(region: ArrayLike, width: int, height: int) -> Rect:

@@ -60,7 +60,7 @@ class Scores:
         if objectness is not None:
             confidence *= self.probabilities(objectness)
         rows = (confidence > self._confidence).nonzero()[0]
-        return rows, confidence[rows], class_id[rows]
+        return (rows, confidence, class_id) if len(rows) == len(values) else (rows, confidence[rows], class_id[rows])
 
 
 def sigmoid(values: Floats) -> Floats:

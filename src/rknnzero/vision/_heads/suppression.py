@@ -3,30 +3,40 @@
 from __future__ import annotations
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._checks import opencv
-from .family import Candidates, Indices
+from .family import Candidates, Floats, Indices
 
 _MOST_CANDIDATES = 30000
 _CHUNK = 1024
-_FAR = 2.0**20  # pixels, past any input
+_NEAR, _FAR = np.float32(-(2**20)), np.float32(2**20)  # pixels, past any input
+_APART = np.float64(2**22)  # so that boxes of different classes never meet
 
 
 def survivors(found: Candidates, iou: float | None, limit: int) -> Indices:
     """The rows of the best boxes that no better box of their class overlaps by more than `iou`, best first."""
-    rects = np.minimum(np.maximum(found.xyxy, -_FAR), _FAR).astype(np.float64)
-    rects[:, 2:] -= rects[:, :2]
+    rects = np.minimum(np.maximum(found.xyxy, _NEAR), _FAR, dtype=np.float64)
+    x, y, width, height = rects.T  # on so few rows, a column at a time is fastest
+    width -= x
+    height -= y
+    x += found.class_id * _APART
+    are_boxes = np.minimum(width, height) > 0  # one with a NaN would suppress all others
+    if iou is not None and len(rects) <= _CHUNK and np.count_nonzero(are_boxes) == len(rects):
+        return _suppressed(rects, found.confidence, iou)[:limit]
     order = (-found.confidence).argsort(kind="stable")
-    if not rects[:, 2:].min(initial=1) > 0:  # a box with a NaN would suppress all others
-        order = order[(rects[order, 2:] > 0).all(1)]
+    order = order[are_boxes[order]]
     if iou is None:
         return order[:limit]
-    rects[:, 0] += found.class_id * (4 * _FAR)  # so that boxes of different classes never meet
-    suppress, kept = opencv().dnn.NMSBoxes, order[:0]
     # Suppression takes time as the square of the boxes. In chunks it keeps the same ones, and can stop at the limit.
+    kept = order[:0]
     for start in range(0, min(len(order), _MOST_CANDIDATES), _CHUNK):
         rows = np.concatenate((kept, order[start : start + _CHUNK]))
-        kept = rows[np.ravel(suppress(rects.take(rows, 0).tolist(), found.confidence[rows], 0, iou))]
+        kept = rows[_suppressed(rects[rows], found.confidence[rows], iou)]
         if len(kept) >= limit:
             break
     return kept[:limit]
+
+
+def _suppressed(rects: NDArray[np.float64], confidence: Floats, iou: float) -> Indices:
+    return np.asarray(opencv().dnn.NMSBoxes(rects.tolist(), confidence, 0, iou), np.intp).ravel()

@@ -61,8 +61,10 @@ class Split(Family):
         if not cells:
             return NOTHING
         rows, confidence, class_id = self._scores.best(joined(classes))
-        cell = joined(cells)[rows]
-        return Candidates(self._distances.boxes(joined(boxes).take(rows, 0), cell), confidence, class_id, cell)
+        cell, sides = joined(cells), joined(boxes)
+        if len(rows) < len(cell):
+            cell, sides = cell[rows], sides.take(rows, 0)
+        return Candidates(self._distances.boxes(sides, cell), confidence, class_id, cell)
 
     def keypoints(self, outputs: Sequence[Cells], cells: Indices) -> Floats | None:
         return self._points.at(outputs, cells) if self._points else None
