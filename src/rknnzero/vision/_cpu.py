@@ -12,7 +12,7 @@ from ._checks import opencv
 from ._layout import FORMATS, Color, Plane
 from ._placement import Rect
 
-_OPENCVS_COLOR = Color()
+_OPENCVS_COLOR = Color()  # the only one that its own conversions know
 _RED_AND_BLUE_IN_LUMA = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722), "bt2020": (0.2627, 0.0593)}
 
 
@@ -41,7 +41,7 @@ def _draw_packed(pixels: Plane, format: str, color: Color, target: Plane, target
         return
     # Scaled as they are, the two bytes of a pixel would mix U with V. So only the luma is taken from that.
     luma = cv2.extractChannel(_scaled(pixels, target.shape), format.index("y"))
-    pairs = _scaled(pixels.reshape(len(pixels), -1, 4), _chroma_shape(color, target))
+    pairs = _scaled(pixels.reshape(len(pixels), -1, 4), _chroma_shape(target))
     chroma = np.empty((*pairs.shape[:2], 2), np.uint8)
     cv2.mixChannels([pairs], [chroma], [format.index("u"), 0, format.index("v"), 1])
     _draw_yuv(luma, [chroma], False, color, target, target_format)
@@ -56,19 +56,22 @@ def _draw_yuv(
         gain, black = (1, 0) if color.full_range else (255 / 219, 16)
         cv2.addWeighted(luma, gain, luma, 0, -black * gain, dst=target)
         return
-    shape = _chroma_shape(color, target)
-    chroma = [_scaled(plane, shape) for plane in chroma]
-    if shape != target.shape[:2]:
+    shape = _chroma_shape(target)
+    chroma, is_halved = [_scaled(plane, shape) for plane in chroma], shape != target.shape[:2]
+    if is_halved and color == _OPENCVS_COLOR:
         code = _code("yuv", target_format, "nv21" if v_first else "nv12")
         cv2.cvtColorTwoPlane(luma, cv2.merge(chroma) if len(chroma) > 1 else chroma[0], code, target)
-    else:
-        cv2.transform(cv2.merge([luma, *chroma]), _matrix(color, v_first, target_format), dst=target)
+        return
+    chroma = chroma if len(chroma) > 1 else cv2.split(chroma[0])  # only single channels merge quickly
+    if is_halved:
+        chroma = [cv2.resize(plane, None, None, 2, 2, cv2.INTER_NEAREST) for plane in chroma]
+    cv2.transform(cv2.merge([luma, *chroma]), _matrix(color, v_first, target_format), target)
 
 
-def _chroma_shape(color: Color, target: Plane) -> tuple[int, int]:
-    """Half the target's size where OpenCV's own conversion serves. It knows one colour space, and only even sizes."""
+def _chroma_shape(target: Plane) -> tuple[int, int]:
+    """Half the target's size, as in NV12, if that is even."""
     height, width = target.shape[:2]
-    return (height // 2, width // 2) if color == _OPENCVS_COLOR and height % 2 == width % 2 == 0 else (height, width)
+    return (height // 2, width // 2) if height % 2 == width % 2 == 0 else (height, width)
 
 
 @functools.cache
