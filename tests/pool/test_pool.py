@@ -235,6 +235,9 @@ def test_exit_finishes_what_was_submitted(backend):
         ("cpu_only_batch_i8", {"external": "scratch"}),
         ("cpu_only_image_i8", {"external": "all"}),
         ("cpu_only_dynamic_fp16", {"external": "scratch"}),
+        ("cpu_only_image_i8", {"copying": True}),
+        ("cpu_only_batch_i8", {"copying": True}),
+        ("cpu_only_dynamic_fp16", {"copying": True}),
     ],
 )
 def test_every_kind_of_model_and_memory(backend, name, options):

@@ -35,7 +35,8 @@ class Storm:
     def __init__(self, backend, seed, expected):
         self.seed, self.expected = seed, expected
         rng = self.rng = random.Random(seed)
-        self.pool = rz.Pool(models.path(NAME), backend=backend, workers=rng.randint(1, 4), queue_size=rng.randint(0, 4))
+        sizes = {"workers": rng.randint(1, 4), "queue_size": rng.randint(0, 4)}
+        self.pool = rz.Pool(models.path(NAME), backend=backend, copying=seed % 3 == 1, **sizes)
         self.sent = []
         self.exposed = False  # whether the main thread is where a signal's handler may act
         self.signals = 0
