@@ -208,10 +208,24 @@ def test_a_server_that_is_not_there_yet(stream, caplog):
 
 
 def test_a_silent_stream_times_out(stream):
-    with then_silent(b"") as server, pytest.raises(rz.DeviceError, match=r"is silent: nothing came for 0\.1 seconds"):
+    with then_silent(b"") as server, pytest.raises(rz.DeviceError, match=r"is silent: no video came for 0\.1 seconds"):
         vision.Video(f"tcp://{server.address}", timeout=0.1)
     with then_silent(stream) as server, pytest.raises(rz.DeviceError, match="is silent"):
         list(vision.Video(f"tcp://{server.address}", timeout=0.2, reconnect=False, options=QUICK))
+
+
+def test_a_stream_whose_sound_goes_on_without_pictures_times_out(tmp_path, clip):
+    data = videos.copy_of(clip, tmp_path / "clip.ts", sound_seconds=20).read_bytes()
+
+    def serve(client, server):
+        client.sendall(data)
+        while not server.ending.wait(0.005):
+            client.sendall(data[-188 * 10 :])
+
+    with Server(serve) as server, pytest.raises(rz.DeviceError, match="no video came"):
+        video = vision.Video(f"tcp://{server.address}", timeout=0.5, reconnect=False, options=QUICK)
+        while video.read(10):
+            pass
 
 
 @pytest.mark.slow

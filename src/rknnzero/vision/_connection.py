@@ -92,6 +92,7 @@ class Connection:
 
     def _packets(self) -> Iterator[Any]:
         """The video's. A file's length is that of its longest track, so it looks at them all."""
+        asked = time.monotonic()
         for packet in self._container.demux():
             if not packet.size:
                 continue
@@ -100,6 +101,9 @@ class Connection:
             self._is_damaged |= packet.is_corrupt
             if packet.stream_index == self._stream.index:
                 yield packet
+                asked = time.monotonic()
+            elif self.is_endless and time.monotonic() - asked > self._timeout:  # only its sound goes on
+                return
 
     def _warn_of_losses(self) -> None:
         if self.is_endless:
@@ -163,7 +167,7 @@ class Connection:
         return f"cannot be read: {error.strerror}"
 
     def _silence(self) -> str:
-        return f"is silent: nothing came for {self._timeout:g} seconds"
+        return f"is silent: no video came for {self._timeout:g} seconds"
 
     def _error(self, problem: str) -> Error:
         return (DeviceError if self._scheme else InputError)(f"{self._name} {problem}")
