@@ -222,10 +222,10 @@ def test_a_stream_whose_sound_goes_on_without_pictures_times_out(tmp_path, clip)
         while not server.ending.wait(0.005):
             client.sendall(data[-188 * 10 :])
 
-    with Server(serve) as server, pytest.raises(rz.DeviceError, match="no video came"):
+    with Server(serve) as server:
         video = vision.Video(f"tcp://{server.address}", timeout=0.5, reconnect=False, options=QUICK)
-        while video.read(10):
-            pass
+        with pytest.raises(rz.DeviceError, match="no video came"):
+            list(iter(lambda: video.read(10), None))
 
 
 @pytest.mark.slow

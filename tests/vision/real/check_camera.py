@@ -15,7 +15,8 @@ import pytest
 import rknnzero as rz
 from rknnzero import vision
 from rknnzero.vision import _v4l2
-from support import models, process
+from rknnzero.vision._frame import read
+from support import models
 from support.videos import until
 
 SINGLE, MULTI, SPARE = "/dev/video0", "/dev/video1", "/dev/video2"
@@ -63,8 +64,8 @@ def test_it_chooses_nv12_in_dma_bufs_and_fills_an_input(device):
         assert (camera.width, camera.height, camera.format) == (640, 360, "nv12")
         with camera.read() as frame:
             assert "in a dma-buf" in repr(frame)
-            assert all(os.readlink(f"/proc/self/fd/{fd}").startswith("/dmabuf") for fd in process.dma_buf_fds()[:8])
-            assert 0 <= time.monotonic() - frame.timestamp < 60
+            assert read(frame, lambda pixels: os.readlink(f"/proc/self/fd/{pixels.buffer.fd}")).startswith("/dmabuf")
+            assert -1 / camera.fps <= time.monotonic() - frame.timestamp < 60  # vivid gives the end of the frame's time
             vision.fit(frame, session.inputs[0], mode="stretch")
         assert_bars(session.inputs[0].array[0])
 
