@@ -48,8 +48,8 @@ def build(m, stem, graph):
 
     rknn = RKNN(verbose=True)
     check(rknn.config(**config), "config")
-    if m.custom_op:
-        check(rknn.reg_custom_op(m.custom_op), "reg_custom_op")
+    for operator in m.custom_op if isinstance(m.custom_op, tuple) else filter(None, [m.custom_op]):
+        check(rknn.reg_custom_op(operator), "reg_custom_op")
     check(rknn.load_onnx(f"{m.name}.onnx", **m.load), "load_onnx")
     # A dynamic model is calibrated at its largest shape, the last here.
     dataset = write_calibration_set(m, shape_sets(m)[-1]) if m.int8 else None
