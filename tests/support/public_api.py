@@ -24,6 +24,8 @@ HANDED_OUT = {
     "rknnzero.Recording.runs[]": "rknnzero.RecordedRun",
     "rknnzero.Session.memory_usage": "rknnzero.MemoryUsage",
     "rknnzero.Session.versions": "rknnzero.Versions",
+    "rknnzero.compat.InferenceSession.get_inputs()[]": "rknnzero.compat.NodeArg",
+    "rknnzero.compat.InferenceSession.get_modelmeta()": "rknnzero.compat.ModelMetadata",
     "rknnzero.compat.RKNNLite.rknn_runtime": "rknnzero.compat.Runtime",
     "rknnzero.compat.RKNNLite.rknn_runtime.get_tensor_attr()": "rknnzero.compat.TensorAttr",
     "rknnzero.deploy.Manifest.samples[]": "rknnzero.deploy.Sample",

@@ -152,7 +152,7 @@ class RKNNLite:
             self._log_failure(method, error)
 
     def _log_failure(self, method: str, error: Exception) -> None:
-        message = f"RKNNLite.{method} failed: {error}"  # a string: a record must not hold the traceback
+        message = f"{type(self).__name__}.{method} failed: {error}"  # a string: a record must not hold the traceback
         self.rknn_log.logger.error("%s", message)
         if self._verbose_file is not None:
             with contextlib.suppress(OSError), open(self._verbose_file, "a", encoding="utf-8") as file:
