@@ -98,6 +98,8 @@ class FencedSession(Session):
         settings = settings._replace(copying=bool(settings.copying))  # the library must not choose to copy
         if settings.external != "io" or settings.profile:
             raise InputError("a FencedSession takes neither external nor profile")
+        if settings.state or settings.operators:
+            raise InputError("a FencedSession takes neither state nor operators. Use a Session")
         _check_all_on_npu(model, settings)
         self._start(_FencedEngine(load(model, settings, extra_flags=c.RKNN_FLAG_FENCE_OUT_OUTSIDE)))
 

@@ -14,10 +14,10 @@ MODELS = Path(__file__).parents[1] / "models"
 MODEL, X = "cpu_only_2d_fp16", np.arange(20, dtype=np.float32)[None]
 
 
-def test_every_function_but_custom_operators_is_there(raw):
+def test_every_function_is_there(raw):
     lacking = {name for name in SINCE if name.startswith("rknn_") and not raw.lib.has(name)}
     absent = {"rknn_create_mem_from_mb_blk", "rknn_matmul_create_dyn_shape"}
-    assert {name for name in lacking if "custom_op" not in name} == absent
+    assert lacking == absent
     with pytest.raises(SymbolError):
         raw.lib.rknn_create_mem_from_mb_blk  # noqa: B018
     assert not hasattr(raw.lib, "rknn_nonsense")
@@ -37,8 +37,6 @@ def test_bad_models(raw):
         assert raw.try_init(model)[0] == -6
     with pytest.raises(ModelError, match="truncated"):
         raw.try_init((MODELS / "stride_i8.rknn").read_bytes()[:-1])
-    with pytest.raises(ModelError, match="cstScaledTanh"):
-        raw.try_init("custom_op")
     assert raw.mock.contexts == []
 
 

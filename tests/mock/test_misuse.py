@@ -227,7 +227,7 @@ MISUSES = [
     ("no shape yet", DYNAMIC, 0, lambda m: m.run()),
     ("truncated", FLAT, 0, init_with(lambda data: data[:-1])),
     ("zeroed", FLAT, 0, init_with(lambda data: data[:64] + bytes(512) + data[576:])),
-    ("custom operators", FLAT, 0, lambda m: m.raw.try_init("custom_op")),
+    ("custom operators", FLAT, 0, lambda m: m.raw.try_init("custom_op"), OLD),
     ("does not know the flags", FLAT, 0, lambda m: m.raw.try_init(FLAT, c.RKNN_FLAG_ENABLE_SRAM), OLD),
     ("no input 1", FLAT, 0, lambda m: m.set(index=1)),
     ("is NULL", FLAT, 0, lambda m: m.set(buf=ffi.NULL)),

@@ -76,6 +76,7 @@ def tour(backend):
         lambda: run(models.path("cpu_only_batch_i8"), batch_cores=2),
         lambda: run(models.path("cpu_only_dynamic_fp16")),
         lambda: rz.Pool(small, backend=spy, workers=2).close(),
+        lambda: run(models.path("custom_op"), operators={"cstScaledTanh": lambda x, gain=2: gain * np.tanh(x)}),
         profile,
         share,
         physical,

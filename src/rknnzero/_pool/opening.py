@@ -23,6 +23,11 @@ _TRIES = 3
 
 def open_workers(model: PathOrBytes, options: Options, count: int | None, cores: Cores) -> list[Worker]:
     """The runtime opens a path anew for each load, so all loads start again if the file changes meanwhile."""
+    if options.state:
+        raise InputError(
+            "a pool takes no state, since any worker may get any stream's request. Give each stream a Session, "
+            "with weights_from to share the weights"
+        )
     if isinstance(cores, Iterator):  # it is read more than once
         cores = list(cores)
     for _ in range(_TRIES):
@@ -87,8 +92,11 @@ def _live_cores(loaded: Loaded) -> int:
 
 
 def _can_duplicate(loaded: Loaded) -> bool:
-    """Duplicating a batch model crashes the runtime, and it refuses a dynamic one."""
-    return loaded.description.batch_size == 1 and not loaded.description.dynamic
+    """Duplicating a batch model crashes the runtime, and it refuses a dynamic one.
+
+    With custom operators, the original would give zeros from then on.
+    """
+    return loaded.description.batch_size == 1 and not loaded.description.dynamic and not loaded.operators
 
 
 def _cores_to_use(cores: Cores, available: int) -> list[int | None]:

@@ -22,6 +22,7 @@ from .._named import Named
 from .._runtime.cores import Cores
 from .._session.options import Options
 from .._tensors.feeding import by_position, conform
+from .._tensors.padding import Pad, conform_padded, fill_values
 from .cpus import Cpus, choose_cpus
 from .dispatcher import Dispatcher, Work
 from .opening import open_workers
@@ -94,7 +95,9 @@ class Pool:
         """Counts of requests and their waiting and running times, in all and for each core."""
         return self._dispatcher.stats()
 
-    def submit(self, *arrays: Any, layout: str | None = None, timeout: float | None = None) -> Future[Outputs]:
+    def submit(
+        self, *arrays: Any, layout: str | None = None, pad: Pad = None, timeout: float | None = None
+    ) -> Future[Outputs]:
         """A future of `Session.run`'s result, or of its error. The arrays are copied before this returns.
 
         While the queue is full it waits, for at most `timeout` seconds: then it raises `QueueFullError`.
@@ -102,7 +105,7 @@ class Pool:
         if timeout is not None:
             timeout = _seconds(timeout)
         self._dispatcher.check_room(timeout)
-        return self._dispatcher.submit(self._running(arrays, layout), timeout)
+        return self._dispatcher.submit(self._running(arrays, layout, pad), timeout)
 
     def call(self, function: Callable[..., Result], /, *args: Any, timeout: float | None = None) -> Future[Result]:
         """A future of `function(session, *args)`, run on a worker, which can then work in its tensors with no copy.
@@ -116,17 +119,17 @@ class Pool:
         self._dispatcher.check_room(timeout)
         return self._dispatcher.submit(work, timeout)
 
-    def map(self, *inputs: Iterable[Any], layout: str | None = None) -> Iterator[Outputs]:
+    def map(self, *inputs: Iterable[Any], layout: str | None = None, pad: Pad = None) -> Iterator[Outputs]:
         """Results in order. Give one iterable per input, or one of dicts; they are read only as fast as they run."""
         if not inputs or not all(np.iterable(each) for each in inputs):
             raise InputError("map takes an iterable of arrays for each input")
-        return self._map(_in_step(inputs), layout)
+        return self._map(_in_step(inputs), layout, pad)
 
     def run_async(
-        self, *arrays: Any, layout: str | None = None, timeout: float | None = None
+        self, *arrays: Any, layout: str | None = None, pad: Pad = None, timeout: float | None = None
     ) -> Coroutine[Any, Any, Outputs]:
         """`submit` for asyncio: await it. The arrays are copied at once; a full queue suspends only this task."""
-        return self._await(self._running(arrays, layout), None if timeout is None else _seconds(timeout))
+        return self._await(self._running(arrays, layout, pad), None if timeout is None else _seconds(timeout))
 
     def call_async(
         self, function: Callable[..., Result], /, *args: Any, timeout: float | None = None
@@ -165,19 +168,23 @@ class Pool:
             if timer:
                 timer.cancel()
 
-    def _running(self, arrays: tuple[Any, ...], layout: str | None) -> Work:
-        array = arrays[0] if len(arrays) == 1 and layout is None else None
+    def _running(self, arrays: tuple[Any, ...], layout: str | None, pad: Pad) -> Work:
+        array = arrays[0] if len(arrays) == 1 and layout is None and pad is None else None
         if type(array) is np.ndarray and (array.size, array.dtype) == self._plain:
             copy = array.copy()
             return lambda worker: worker.run(copy)  # the worker checks the rest, and its error is the future's
         try:
-            index, ready = conform(by_position(arrays, self._names), self._plans, layout)
+            values = by_position(arrays, self._names)
+            if pad is None:
+                index, ready = conform(values, self._plans, layout)
+            else:
+                index, ready = conform_padded(values, self._plans, layout, fill_values(pad, self._names))
         except InputError as error:
             return functools.partial(_fail, error.with_traceback(None))
         copies = {position: np.array(array) for position, array in ready.items()}
         return lambda worker: worker.run_conformed(index, copies)
 
-    def _map(self, requests: Iterator[tuple[Any, ...]], layout: str | None) -> Iterator[Outputs]:
+    def _map(self, requests: Iterator[tuple[Any, ...]], layout: str | None, pad: Pad) -> Iterator[Outputs]:
         pending: deque[Future[Outputs]] = deque()
         try:
             while True:
@@ -190,7 +197,7 @@ class Pool:
                     raise
                 if arrays is None:
                     break
-                pending.append(self.submit(*arrays, layout=layout))
+                pending.append(self.submit(*arrays, layout=layout, pad=pad))
             yield from _results(pending)
         finally:
             for future in pending:

@@ -13,7 +13,7 @@ from .._handover.descriptors import Descriptor, Descriptors
 from ..memory._buffer import Buffer
 from .loading import Loaded
 from .shape_switch import ShapeSwitch
-from .slot import ANCHOR_OFFSET, Slot
+from .slot import ANCHOR_OFFSET, Slot, has_anchor
 
 
 class Binder:
@@ -29,8 +29,7 @@ class Binder:
         self._writes_attrs = False  # whether `rknn_set_io_mem` has been seen to change its argument
         inputs = [slot.plans for slot in slots if slot.is_input]
         self._switch = ShapeSwitch(loaded.context, inputs) if loaded.description.dynamic else None
-        if self._switch and len(slots[0].plans) > 1:
-            self._anchor_imports()
+        self._anchor_imports()
 
     @uninterrupted
     def attach(self, slot: Slot, part: Buffer, shape_index: int, *, is_foreign: bool) -> None:
@@ -61,6 +60,13 @@ class Binder:
         restoring: list[Step] = [functools.partial(attr.__setitem__, 0, slot.bind_attr()[0])]
         call = functools.partial(context.runtime.rknn_set_io_mem, context.handle, slot.descriptor.pointer, attr)
         return restoring if self._writes_attrs else [], call
+
+    def exchange(self, first: Slot, second: Slot) -> None:
+        """Give each the other's own buffer, for `prepare` to bind."""
+        for slot, buffer in ((first, second.own_buffer), (second, first.own_buffer)):
+            assert buffer is not None
+            self._detach(slot)
+            slot.take(buffer)
 
     def _needs_staging(self, slot: Slot, part: Buffer, is_foreign: bool) -> bool:
         return (
@@ -113,8 +119,8 @@ class Binder:
         switch.select(index)
 
     def _anchor_imports(self) -> None:
-        """Each change of shape destroys the tensors' descriptors. A spare one per buffer saves importing it again."""
+        """A change of shape or a swap destroys descriptors. A spare one per buffer saves importing it again."""
         self._select_shape(0)
         for slot in self._slots:
-            if slot.own_buffer and slot.plan.native_stage is None and not self._is_batch:
+            if has_anchor(slot.plans) and slot.own_buffer and slot.plan.native_stage is None and not self._is_batch:
                 self._set_io_mem(slot, slot.own_buffer.slice(ANCHOR_OFFSET, slot.bind_size))

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from typing import Callable
+from collections.abc import Sequence
+from typing import Any, Callable
 
 from rknnzero_sys import ffi
 
@@ -21,7 +22,7 @@ from .._named import Named
 from .._runtime.calls import failure
 from .._runtime.context import Context
 from .._runtime.cores import assign_cores
-from .._tensors.feeding import store
+from .._tensors.feeding import by_position, store
 from ..memory._buffer import Buffer, may_view_a_buffer, place_of, revoke
 from .arrangements import Arrangement, Arrangements
 from .binder import Binder
@@ -44,6 +45,18 @@ from .syncs import (
 )
 
 _UNSHARED = contextlib.nullcontext()
+
+
+def given_values(arrays: tuple[Any, ...], names: tuple[str, ...], slots: list[Slot]) -> dict[int, Any]:
+    bound = [position for position, slot in enumerate(slots) if slot.is_foreign]
+    values = by_position(arrays, names, bound)
+    for position in bound:
+        if position in values:
+            raise StateError(
+                f"input {names[position]!r} is still bound to a foreign buffer, which run() will not overwrite. "
+                "Call invoke() to use that buffer, or unbind() first"
+            )
+    return values
 
 
 class Engine:
@@ -69,6 +82,8 @@ class Engine:
         self._scratch: Scratch | None = None
         self._turn: contextlib.AbstractContextManager[object] = _UNSHARED  # held by whoever uses a shared scratch
         self._rknn_run = functools.partial(context.runtime.rknn_run, context.handle, ffi.NULL)
+        if loaded.operators:
+            self._rknn_run = functools.partial(loaded.operators.raising, self._rknn_run)
         self._ready = False  # whether every slot is bound at `shape_index`, and the steps below are up to date
         self._before: list[Step] = []
         self._after: list[Step] = []
@@ -102,6 +117,17 @@ class Engine:
         if code := self._job():
             raise failure("rknn_run", code)
         self.has_results = True
+
+    def values_of(self, arrays: tuple[Any, ...]) -> dict[int, Any]:
+        """The arguments of `Session.run`, by the position of their input."""
+        return given_values(arrays, self.input_names, self.inputs)
+
+    def shapes_to_prefer(self) -> Sequence[int]:
+        """Those that suit the state, if there is one."""
+        return ()
+
+    def clear_state(self) -> None:
+        """There is none."""
 
     @guarded
     def run_arrays(self, shape_index: int, arrays: dict[int, Array]) -> Named[Array]:
@@ -318,7 +344,7 @@ class Engine:
         self.inputs = [Slot(shapes, is_input=True) for shapes in plans.inputs]
         self.outputs = [Slot(shapes, is_input=False) for shapes in plans.outputs]
         self.input_plans = plans.inputs  # by input, then by shape
-        self.input_names = tuple(slot.plan.name for slot in self.inputs)
+        self.input_names = self.fed_names = tuple(slot.plan.name for slot in self.inputs)
         self.output_names = tuple(slot.plan.name for slot in self.outputs)
         if options.external != "io":  # before the tensors, because setting the scratch undoes their binds
             self._scratch = Scratch(loaded, self._caches, self._descriptors, shared=shares_scratch)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import os
-from typing import Any, Callable, NamedTuple
+from typing import TYPE_CHECKING, Any, Callable, NamedTuple
 
 from rknnzero_sys import constants as c
 from rknnzero_sys import ffi
@@ -30,6 +30,9 @@ from ..memory._heaps import default_source
 from ..memory._runtime_memory import RuntimeMemory
 from .options import Options
 
+if TYPE_CHECKING:
+    from .operators import Operators
+
 # How runtimes say that the model, the driver and they themselves do not go together.
 _DISAGREEMENTS = (
     c.RKNN_ERR_FAIL,
@@ -50,6 +53,7 @@ class Loaded(NamedTuple):
     soc: str
     iommu: bool | None
     origin: Origin
+    operators: Operators | None = None
 
     def duplicate(self) -> Loaded:
         return self._replace(context=self.context.duplicate())
@@ -95,6 +99,10 @@ def load(
         raise InputError("weights_from is a session of another backend")
     soc = backend.kernel.soc()
     _check_runnable(description, options, soc)
+    if description.custom_ops or options.operators:
+        from . import operators  # few models have any
+
+        operators.check_operators(description, options, backend.runtime)
     if not only_to_measure:
         if backend.name != "mock":  # which says so itself
             for lost in filter(None, map(lost_normalisation, description.inputs)):
@@ -125,12 +133,17 @@ def load(
                 raise
             raise _refusal(error, description, backend, soc) from None
 
+    if options.operators:
+        operators.try_loading(backend.runtime, origin, init)
     # The runtime keeps memory of its own for each sample of a batch, and for each shape.
     fds = FDS_OF_A_CONTEXT + 4 * (description.batch_size - 1 + sum(len(t.shapes) for t in description.inputs[:1]))
     context = Context.create(backend, init, needs=(donor,), fds=fds)
     platform = soc or next(iter(description.platforms), "")
     try:
         loaded = Loaded(context, description, options, platform, backend.kernel.iommu(), origin)
+        if options.operators:
+            with context.guard.lock:
+                loaded = loaded._replace(operators=operators.Operators(options.operators, context))
         if options.external == "all" and not only_to_measure:
             with context.guard.lock:
                 if check:
@@ -169,11 +182,6 @@ def _donor(options: Options, origin: Origin) -> Context | None:
 
 
 def _check_runnable(model: ModelDescription, options: Options, soc: str | None) -> None:
-    if model.custom_ops:
-        raise UnsupportedError(
-            f"the model needs the custom operator {', '.join(model.custom_ops)}, which a Session cannot register. "
-            "Rewrite it with standard operators, or register it through rknnzero_sys"
-        )
     if soc and is_known(soc) and model.platforms and family(soc) not in map(family, model.platforms):
         mismatch = f"the model was compiled for {', '.join(model.platforms)}, and this board is an {soc}"
         if model.format > 1:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Optional, Union
+from typing import Any, Callable, NamedTuple, Optional, Union
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from .._runtime.cores import Cores
 from ..memory import Allocator
 
 InputDtypes = Union[DTypeLike, Sequence[Optional[DTypeLike]], Mapping[Any, DTypeLike], None]
+Operator = Union[Callable[..., Any], str, os.PathLike[str]]
 
 _PRIORITIES = {"high": c.RKNN_FLAG_PRIOR_HIGH, "medium": c.RKNN_FLAG_PRIOR_MEDIUM, "low": c.RKNN_FLAG_PRIOR_LOW}
 
@@ -44,6 +45,8 @@ class Options(NamedTuple):
     offset: int = 0
     size: Optional[int] = None
     copying: Optional[bool] = None
+    state: Optional[Mapping[str, str]] = None
+    operators: Optional[Mapping[str, Operator]] = None
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> "Options":
@@ -74,6 +77,10 @@ class Options(NamedTuple):
                 raise InputError(f"{name} must be True or False, not {getattr(self, name)!r}")
         one_of("copying", self.copying, (True, False, None))
         one_of("sram", self.sram, (False, True, "shared"))
+        if not _maps_names(self.state, lambda value: isinstance(value, str)):
+            raise InputError(f"state maps inputs' names to outputs' names, as in {{'h': 'new_h'}}, not {self.state!r}")
+        if not _maps_names(self.operators, lambda value: callable(value) or isinstance(value, (str, os.PathLike))):
+            raise InputError(f"operators maps names to functions or to paths of plugins, not {self.operators!r}")
         if self.weights_from is not None and self.external == "all":
             raise InputError("weights_from leaves no weights to allocate: use external='scratch'")
 
@@ -95,3 +102,9 @@ class Options(NamedTuple):
         if knows(runtime, "RKNN_FLAG_DISABLE_PROC_HIGH_PRIORITY"):  # or loading sets the process's nice value to -19
             flags |= c.RKNN_FLAG_DISABLE_PROC_HIGH_PRIORITY
         return flags
+
+
+def _maps_names(given: object, suits: Callable[[object], bool]) -> bool:
+    if not isinstance(given, Mapping):
+        return given is None
+    return all(isinstance(name, str) and suits(value) for name, value in given.items())

@@ -65,7 +65,8 @@ def _groups(slots: Sequence[Slot], *, packed: bool) -> list[list[Slot]]:
     groups: dict[Hashable, list[Slot]] = {}
     for slot in slots:
         # RGA takes no offset, so a picture starts its own dma-buf.
-        apart = not packed or (slot.is_input and slot.plan.takes_pixels and slot.plan.storage.dtype == np.uint8)
+        is_picture = slot.is_input and slot.plan.takes_pixels and slot.plan.storage.dtype == np.uint8
+        apart = not packed or is_picture or slot.plan.swaps
         groups.setdefault(slot if apart else (slot.is_input, slot.plan.cpu_may_touch), []).append(slot)
     return list(groups.values())
 

@@ -15,8 +15,9 @@ from .._runtime.calls import require
 from .._runtime.context import Context
 from .._runtime.cores import assign_cores
 from .._tensors.plans import NATIVE, Plan, plan_input, plan_output
+from .._tensors.states import check_pair, plan_state, state_pairs, swapping
 from .loading import Loaded
-from .route import Route, choose_route
+from .route import Route, choose_route, is_stack
 
 Shape = tuple[int, ...]
 
@@ -54,10 +55,19 @@ def plan_model(loaded: Loaded) -> ModelPlans:
     described = {tensor.name: tensor for tensor in description.inputs + description.outputs}
     wanted = _dtype_per_input(options.input_dtypes, names[: counts.n_input])
 
-    inputs = [
-        [plan_input(attrs[k], native[k], described.get(attrs[k].name), wanted[k]) for attrs, native, _, _ in answers]
-        for k in range(counts.n_input)
-    ]
+    sources = state_pairs(options.state, names[: counts.n_input], names[counts.n_input :])
+
+    def binds_natively(plan: Plan) -> bool:
+        is_risky = not context.traits.binds_padded_stacks and is_stack(plan, 1, context.traits)
+        return not (options.copying or description.batch_size > 1 or is_risky)
+
+    def input_(k: int) -> list[Plan]:
+        shapes, about = [(attrs[k], native[k]) for attrs, native, _, _ in answers], described.get(names[k])
+        if k in sources:
+            return plan_state(shapes, about, answers[0][2][sources[k]], binds_natively)
+        return [plan_input(attr, native, about, wanted[k]) for attr, native in shapes]
+
+    inputs = [input_(k) for k in range(counts.n_input)]
 
     def output(k: int, mode: str) -> list[Plan]:
         about, batch = described.get(answers[0][2][k].name), description.batch_size
@@ -72,6 +82,11 @@ def plan_model(loaded: Loaded) -> ModelPlans:
     route = choose_route(options.copying, context.traits, description.batch_size, every_input, answers[0][2])
     mode = "float32" if options.float_outputs else NATIVE if route is Route.BOUND else "repacked"
     outputs = [output(k, mode) for k in range(counts.n_output)]
+    may_swap = route is Route.BOUND and not description.dynamic and description.batch_size == 1
+    for target, source in sources.items():
+        check_pair(inputs[target], outputs[source])
+        if may_swap and list(sources.values()).count(source) == 1:
+            inputs[target], outputs[source] = swapping(inputs[target][0], outputs[source][0])
     for option, tensors in (("flush_inputs", inputs), ("flush_outputs", outputs)):
         converted = [plans[0].name for plans in tensors if not plans[0].zero_copy]
         if not getattr(options, option) and (converted or description.batch_size > 1):

@@ -34,6 +34,8 @@ def record(model: PathOrBytes, runs: Iterable[Any], path: str | os.PathLike[str]
     only once every run has succeeded.
     """
     options, path = Options.of(session_options), recording_file.checked_path(path)
+    if options.state:
+        raise InputError("a recording holds every tensor of each run, so leave out state and give those inputs too")
     if isinstance(runs, (Mapping, str, bytes)) or not np.iterable(runs):
         raise InputError("runs takes one item for each run, such as [image] or [{'image': image}]")
     identity = identify(model, options.offset, options.size)

@@ -24,7 +24,7 @@ def choose_route(
 ) -> Route:
     """Unless the user has chosen, a session copies if binding its tensors is not known to be right."""
     stack = (
-        None if traits.binds_padded_stacks else next((plan for plan in inputs if _is_stack(plan, batch, traits)), None)
+        None if traits.binds_padded_stacks else next((plan for plan in inputs if is_stack(plan, batch, traits)), None)
     )
     if copying is None:
         copying = (
@@ -44,7 +44,7 @@ def choose_route(
     return route
 
 
-def _is_stack(plan: Plan, batch: int, traits: Traits) -> bool:
+def is_stack(plan: Plan, batch: int, traits: Traits) -> bool:
     """Whether each sample is several pictures with padded rows. The NPU takes an input that is not 4-D as such."""
     dims = plan.attr.dims
     if not dims or dims[0] <= batch:

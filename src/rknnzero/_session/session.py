@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -20,12 +20,14 @@ from .._named import Named
 from .._runtime.choice import BackendChoice
 from .._runtime.context import Context, Versions, text
 from .._runtime.cores import Cores
-from .._tensors.feeding import by_position, conform, unlisted
+from .._tensors.feeding import conform, unlisted
+from .._tensors.padding import Pad, conform_padded, fill_values
 from ..memory import Allocator
 from .engine import Engine
 from .loading import Loaded, ModelOwner, load
-from .options import InputDtypes, Options
+from .options import InputDtypes, Operator, Options
 from .planning import check_options
+from .state import StatefulEngine
 from .tensor import Tensor
 
 if TYPE_CHECKING:
@@ -74,6 +76,9 @@ class Session(ModelOwner):
         size: The model's length there. By default its own header tells.
         copying: Run through the runtime's copying calls, as RKNNLite does. By default if `RKNNZERO_COPYING` is 1, or
             if binding this model's tensors is not known to be right on this runtime.
+        state: By an input's name, the output whose value it takes from the run before. It starts at zero.
+        operators: By a custom operator's name, a function of its input arrays that returns an array or a tuple, or
+            the path of a plugin library. A function gets the node's attributes that it names as parameters.
     """
 
     @uninterrupted
@@ -99,10 +104,13 @@ class Session(ModelOwner):
         offset: int = 0,
         size: int | None = None,
         copying: bool | None = None,
+        state: Mapping[str, str] | None = None,
+        operators: Mapping[str, Operator] | None = None,
     ) -> None:
         given = locals()
         options = Options(*(given[name] for name in Options._fields))
-        self._start(Engine(load(model, options, check=check_options)))
+        loaded = load(model, options, check=check_options)
+        self._start(StatefulEngine(loaded) if state else Engine(loaded))
 
     def _start(self, engine: Engine) -> None:
         self._engine = engine
@@ -127,12 +135,15 @@ class Session(ModelOwner):
     def outputs(self) -> Named[Tensor]:
         return self._outputs
 
-    def run(self, *arrays: Any, layout: str | None = None) -> Named[Array]:
+    def run(self, *arrays: Any, layout: str | None = None, pad: Pad = None) -> Named[Array]:
         """Copy the arrays in, run, and return fresh float32 outputs in the model's own layout.
 
         Give one array per input, or a dict by name, which may leave out inputs that are bound to foreign buffers.
         4-D arrays are NHWC unless their shape fits only NCHW or `layout` says so. A dynamic model takes its shape
-        from them.
+        from them. Tensors of the `state` are neither given nor returned.
+
+        With `pad`, each axis is filled at its end, up to the smallest shape that holds the arrays. It is one value
+        for all inputs, a list, or a dict by name. Outputs have the size of that shape.
         """
         guard = self._guard  # `exclusive`, written out
         try:
@@ -141,29 +152,30 @@ class Session(ModelOwner):
             with guard.lock:
                 engine = self._engine
                 # The hot path: one array that needs no conversion. Closing, a bind or a new shape clears `shortcuts`.
-                if len(arrays) == len(engine.inputs) == 1 and layout is None:
+                if len(arrays) == len(engine.inputs) == 1 and layout is None and pad is None:
                     array = arrays[0]
                     view = engine.inputs[0].shortcuts.get(array.shape) if type(array) is np.ndarray else None
                     if view is not None and array.dtype == view.dtype:
                         view[...] = array
                         return engine.run_and_read()
-                return self._run_checked(arrays, layout)
+                return self._run_checked(arrays, layout, pad)
         finally:
             if guard.pending:
                 guard.drain()
 
-    def _run_checked(self, arrays: tuple[Any, ...], layout: str | None) -> Named[Array]:
+    def _run_checked(self, arrays: tuple[Any, ...], layout: str | None, pad: Pad) -> Named[Array]:
         engine = self._engine
         engine.check_open()
-        bound = [position for position, slot in enumerate(engine.inputs) if slot.is_foreign]
-        values = by_position(arrays, engine.input_names, bound)
-        for position in bound:
-            if position in values:
-                raise StateError(
-                    f"input {self._inputs.names[position]!r} is still bound to a foreign buffer, which run() will not "
-                    "overwrite. Call invoke() to use that buffer, or unbind() first"
-                )
-        return engine.run_arrays(*conform(values, engine.input_plans, layout, engine.shape_index))
+        values, plans, preferred = engine.values_of(arrays), engine.input_plans, engine.shapes_to_prefer()
+        if pad is None:
+            return engine.run_arrays(*conform(values, plans, layout, (engine.shape_index, *preferred)))
+        return engine.run_arrays(*conform_padded(values, plans, layout, fill_values(pad, engine.fed_names), preferred))
+
+    @exclusive
+    def reset(self) -> None:
+        """Set the state to zero, for a new stream. Without `state` it does nothing."""
+        self._engine.check_open()
+        self._engine.clear_state()
 
     def invoke(self) -> None:
         """Run on what the inputs hold, and leave the results in the outputs. Zero-copy tensors are not copied."""

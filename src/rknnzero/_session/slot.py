@@ -18,12 +18,17 @@ from .._tensors.plans import Plan
 from .._tensors.reading import reader
 from ..memory._buffer import Buffer, move_binding, pin, revoke, set_label, unpin
 
-ANCHOR_OFFSET = 128  # where the descriptor of `Engine._anchor_imports` starts in a tensor's own buffer
+ANCHOR_OFFSET = 128  # where the descriptor of `Binder._anchor_imports` starts in a tensor's own buffer
 
 
 def own_size(plans: list[Plan]) -> int:
-    """What a tensor asks of the allocator. A dynamic model's needs room for its anchor too."""
-    return max(plan.preferred_size for plan in plans) + (ANCHOR_OFFSET if len(plans) > 1 else 0)
+    """What a tensor asks of the allocator. Some need room for an anchor too."""
+    return max(plan.preferred_size for plan in plans) + (ANCHOR_OFFSET if has_anchor(plans) else 0)
+
+
+def has_anchor(plans: list[Plan]) -> bool:
+    """Whether its descriptor is made anew now and then: at a change of shape, or at a swap."""
+    return len(plans) > 1 or plans[0].swaps
 
 
 def _lives(reference: weakref.ref[Array]) -> bool:
@@ -61,6 +66,7 @@ class Slot:
         self.recheck: Callable[[], object] | None = None  # raises if the foreign buffer no longer fits the shape
         self.descriptor: Descriptor | None = None
         self.exposed = False  # whether another device may have got hold of `own_buffer`
+        self.was_viewed = False  # whether a user has ever taken its `array`
         self.cpu_wrote = False
         self.is_flushed = False  # an edit flushed it for a device, and the CPU cannot have written since
         self.is_stale = False  # a device wrote it in an edit, and the CPU's cache has not been told

@@ -99,6 +99,7 @@ class Tensor:
         read-only, holds the stored values (quantised, if `dtype` is an integer), and changes at every run.
         """
         self._engine.check_open()
+        self._slot.was_viewed = True
         if self._slot.is_input:
             self._engine.note_cpu_write(self._slot)
             return self._hand_out(self._slot.lend())
@@ -132,6 +133,8 @@ class Tensor:
         slot = self._slot
         if not slot.is_input:
             raise InputError(f"{self.name!r} is an output, and only inputs can be written")
+        if slot.plan.is_state:
+            raise StateError(f"input {self.name!r} is state. Set it with write()")
         if not callable(change):
             raise InputError(f"edit takes a function, not {change!r}")
         if not slot.array().flags.writeable:

@@ -9,6 +9,7 @@ import numpy as np
 
 from .._base.arrays import Array
 from .._errors import InputError
+from .._formats.quantization import quantize_into
 from .plans import Plan, Storage
 
 _AXES = {("NCHW", "NHWC"): (0, 2, 3, 1), ("NHWC", "NCHW"): (0, 3, 1, 2)}
@@ -35,15 +36,18 @@ def by_position(arguments: tuple[Any, ...], names: tuple[str, ...], optional: Se
 
 
 def conform(
-    values: Mapping[int, Any], plans: Sequence[Sequence[Plan]], layout: str | None, current: int = 0
+    values: Mapping[int, Any], plans: Sequence[Sequence[Plan]], layout: str | None, first: Sequence[int] = ()
 ) -> tuple[int, dict[int, Array]]:
-    """The index of the shapes that the values fit, and each value ready to store. `plans` is by input, then shape."""
+    """The index of the shapes that the values fit, and each value ready to store.
+
+    `plans` is by input, then by shape. The shapes in `first` are tried before the others.
+    """
     layouts = layouts_to_try(layout)
     arrays = {position: as_array(value, plans[position][0].name) for position, value in values.items()}
     shape_count = len(plans[0]) if plans else 1
     # Every shape is tried as NHWC before any as NCHW.
     for accepted in (layouts[:1], layouts):
-        for index in (current, *range(current), *range(current + 1, shape_count)):
+        for index in (*first, *range(shape_count)):
             fitted = {}
             for position, array in arrays.items():
                 if (view := logical_view(array, plans[position][index], accepted)) is None:
@@ -115,6 +119,10 @@ def convert(array: Array, plan: Plan) -> Array:
     dtype = plan.storage.dtype
     if dtype.kind == "f":
         return _to_floats(array, plan)
+    if plan.is_state and plan.storage.quantization:
+        _check_no_nan(array, plan)
+        quantize_into(stored := np.empty(array.shape, dtype), array, plan.storage.quantization)
+        return stored
     if np.can_cast(array.dtype, dtype):
         return array
     with np.errstate(all="ignore"):
@@ -142,9 +150,13 @@ def _to_floats(array: Array, plan: Plan) -> Array:
         if overflowed.any() and (overflowed := overflowed & np.isfinite(array)).any():
             raise InputError(f"input {plan.name!r} is {dtype}, which cannot hold the value {array[overflowed][0]}")
         array = converted
+    _check_no_nan(array, plan)
+    return array
+
+
+def _check_no_nan(array: Array, plan: Plan) -> None:
     if plan.quantization and array.dtype.kind == "f" and np.isnan(array.min()):
         raise InputError(f"input {plan.name!r} has a NaN, which a quantised model would take for some number")
-    return array
 
 
 def store(array: Array, plan: Plan, target: Array) -> None:

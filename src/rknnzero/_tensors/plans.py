@@ -59,6 +59,8 @@ class Plan(NamedTuple):
     native_stage: Storage | None = None  # where the library, and not the runtime, converts an input at each run
     takes_pixels: bool = False
     npu_may_write: bool = False  # of an output
+    is_state: bool = False  # of an input that an output feeds. It takes real numbers, even if it is native
+    swaps: bool = False  # whether it and the other tensor of its state take turns with two buffers
 
     @property
     def name(self) -> str:

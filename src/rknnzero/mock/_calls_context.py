@@ -8,7 +8,7 @@ from typing import Any
 from rknnzero_sys import constants as c
 from rknnzero_sys import ffi
 
-from .._errors import users_frame
+from .._errors import ModelError, users_frame
 from .._formats.model_file import DECLARED_FORMAT
 from . import _layout_rules as rules
 from ._context import SCRATCH_OUTSIDE, Context, new_handle
@@ -63,6 +63,11 @@ def _load(state: State, model: Any, size: int, options: Any) -> Model:
     too_new = _FIRST_FORMAT_TOO_NEW_FOR_1_4 <= loaded.description.format < DECLARED_FORMAT
     if too_new and state.quirks.refuses_format_6 and state.checks_model_format:
         raise Refused(c.RKNN_ERR_FAIL)
+    if loaded.description.custom_ops and not state.knows("rknn_register_custom_ops"):
+        raise ModelError(
+            f"The model needs the custom operators {', '.join(loaded.description.custom_ops)}, on which runtime "
+            f"{state.version} aborts. They need 1.6.0 or later."
+        )
     for doubt in loaded.doubts:
         if (loaded.fingerprint, doubt) not in state.warned:
             warnings.warn(f"{loaded.path}: {doubt}" if loaded.path else doubt, MockWarning, stacklevel=users_frame()[1])
@@ -114,6 +119,7 @@ def rknn_destroy(state: State, handle: int) -> None:
     del state.contexts[handle]
     state.kernel.reserved.pop(handle, None)
     context.destroyed = True
+    context.model.destroy_operators()
     state.memory.release_context(handle)
 
 

@@ -103,6 +103,8 @@ class Context:
             raise UnsupportedError("A dynamic model's context cannot be duplicated. Load the model again.")
         if self.model.description.batch_size > 1:
             raise bad_state("A batch model's context cannot be duplicated. Load the model again.")
+        if self.model.description.custom_ops or self.model.operators:
+            raise bad_state("A context with custom operators gives zeros once it is duplicated. Load the model again.")
         twin = Context(self.model, self.flags)
         twin.weights, twin.weight_owner, twin.is_duplicate = self.weights, self.weight_owner, True
         for port, parent in zip(twin.inputs, self.inputs):

@@ -8,7 +8,15 @@ from rknnzero_sys import SINCE, SymbolError, ffi, parse_version
 from rknnzero_sys import constants as c
 
 from .._errors import Error
-from . import _calls_context, _calls_copying, _calls_matmul, _calls_memory, _calls_query, _calls_running  # noqa: F401  (they fill FUNCTIONS)
+from . import (  # noqa: F401  (they fill FUNCTIONS)
+    _calls_context,
+    _calls_copying,
+    _calls_matmul,
+    _calls_memory,
+    _calls_operators,
+    _calls_query,
+    _calls_running,
+)
 from ._misuse import Refused
 from ._state import FUNCTIONS, State
 

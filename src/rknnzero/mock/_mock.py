@@ -127,6 +127,7 @@ class MockRuntime:
         facts = complete(describe(path), tensors, on_cpu)
         facts = facts._replace(weightless=bool(weightless), graph=os.path.abspath(graph))
         description = facts.description
+        key = fingerprint(path, 0, description.size)
         evaluator: Evaluator | Replay
         if onnx is None and function is None and recording is None:
             recording = recording_beside(path)
@@ -136,9 +137,12 @@ class MockRuntime:
             recording = recording if isinstance(recording, Recording) else Recording.load(recording)
             recording.check_model(path)
             evaluator = Replay(recording, facts, choose_soc(description, None))
+        elif description.custom_ops:  # Its graph is loaded when they are registered.
+            self._state.evaluators.pop(key, None)
+            self._state.facts[key] = facts
+            return
         else:
             evaluator = OnnxEvaluator(graph, description)
-        key = fingerprint(path, 0, description.size)
         self._state.evaluators[key], self._state.facts[key] = evaluator, facts
 
     @property

@@ -6,6 +6,7 @@ import contextlib
 import importlib
 import os
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -25,6 +26,7 @@ from ._facts import Facts
 from ._misuse import Refused
 from ._modes import Fed
 from ._numbers import Evaluator, OnnxEvaluator
+from ._operators import OperatorGraph
 from ._outline import read_outline
 from ._replay import Replay, recording_beside
 from ._socs import SOCS, Soc
@@ -52,11 +54,7 @@ class Model:
         self.description = description
         self.path = model if isinstance(model, str) else None
         self.soc = choose_soc(description, soc)
-        if description.custom_ops:
-            raise ModelError(
-                f"The model needs the custom operators {', '.join(description.custom_ops)}, which the mock cannot "
-                "run and on which a runtime without them aborts. Export it with standard operators."
-            )
+        self.operators: dict[str, Any] = {}  # Each context loads a model of its own, and one with these has no twin.
         for tensor in description.inputs + description.outputs:
             if not tensor.name.isascii():
                 raise ModelError(f"The runtime aborts on a tensor name that is not ASCII. Rename {tensor.name!r}.")
@@ -68,6 +66,7 @@ class Model:
             evaluator = Replay(recording, told, self.soc)
         self.replay = evaluator if isinstance(evaluator, Replay) else None
         self._graph_path = graph_beside(self.path) if self.path else None
+        self._given_graph = told.graph
         self.doubts: list[str] = []
         self._cannot_run: str | None = None
         self.signatures = self.replay.signatures if self.replay else self._signatures_by_rule(told)
@@ -130,10 +129,26 @@ class Model:
     def _given_evaluator(self) -> Evaluator | Replay | None:
         return self._evaluators.get(self.fingerprint) or _declared.EVALUATORS.get(self.fingerprint)
 
+    def register(self, operators: dict[str, Any]) -> None:
+        """The first of each type stays in use. The runtime keeps them even when it reports failure."""
+        self.operators = {**operators, **self.operators}
+        graph = self._given_graph or self._graph_path
+        if self._given_evaluator() or self.replay or not (graph and os.path.exists(graph)):
+            if self.description.custom_ops and self.operators.keys() != set(self.description.custom_ops):
+                raise Refused(c.RKNN_ERR_FAIL)
+        elif self._graph is None:
+            self._graph = OperatorGraph(graph, self.description, self.operators)
+
+    def destroy_operators(self) -> None:
+        for node in self._graph.nodes.values() if isinstance(self._graph, OperatorGraph) else ():
+            node.destroy()
+
     def evaluator(self) -> Evaluator | Replay:
         """Looked up at each run, so that `add_model` also helps a model that is already loaded."""
         if self._cannot_run:
             raise UnsupportedError(self._cannot_run)
+        if not self.operators.keys() >= set(self.description.custom_ops):
+            raise Refused(c.RKNN_ERR_FAIL)
         if evaluator := self._given_evaluator() or self.replay or self._graph:
             if isinstance(evaluator, Replay) and evaluator.signatures != self.signatures:
                 raise StateError("The model was loaded before its recording was added. Load it again.")

@@ -1,0 +1,63 @@
+import numpy as np
+import pytest
+
+import rknnzero as rz
+from support import models
+
+LENGTHS = models.case("three_lengths")
+
+
+def sentence(length):
+    return np.arange(1, length + 1), np.ones(length)
+
+
+def by_hand(session, length, padded, values):
+    return session.run(*(np.r_[array, [value] * (padded - length)] for array, value in zip(sentence(length), values)))
+
+
+def test_the_smallest_shape_that_holds_the_arrays(backend):
+    with rz.Session(LENGTHS, backend=backend) as session:
+        for length, padded in ((20, 32), (3, 8), (8, 8), (9, 16), (0, 8), (32, 32)):
+            results = session.run(*sentence(length), pad=0)
+            assert results["gate"].shape == (1, padded)
+            assert np.ptp(results["rows"]) > 1
+            np.testing.assert_equal(tuple(results), tuple(by_hand(session, length, padded, (0, 0))))
+
+
+@pytest.mark.parametrize("pad", [{"mask": -2.5, "ids": 7}, [7, -2.5]], ids=str)
+def test_a_value_for_each_input(backend, pad):
+    with rz.Session(LENGTHS, backend=backend) as session, rz.Pool(LENGTHS, backend=backend, workers=1) as pool:
+        expected = tuple(by_hand(session, 5, 8, (7, -2.5)))
+        np.testing.assert_equal(tuple(session.run(*sentence(5), pad=pad)), expected)
+        np.testing.assert_equal(tuple(pool.submit(*sentence(5), pad=pad).result()), expected)
+        np.testing.assert_equal(tuple(next(pool.map(*zip(sentence(5)), pad=pad))), expected)
+
+
+def test_a_picture_is_padded_below_and_to_the_right(backend):
+    (whole,), _ = models.reference("cpu_only_image_i8")
+    part, whole = whole[:, :-1, :-3].copy(), whole.copy()
+    whole[:, -1:] = whole[:, :, -3:] = 114
+    with rz.Session(models.path("cpu_only_image_i8"), backend=backend) as session:
+        expected = tuple(session.run(whole))
+        for given, layout in ((part, None), (part[0], None), (part.transpose(0, 3, 1, 2), "NCHW")):
+            session.run(whole * 0)
+            np.testing.assert_equal(tuple(session.run(given, layout=layout, pad=114)), expected)
+        with pytest.raises(rz.InputError, match="no shape of the model holds"):
+            session.run(part[..., :0], pad=0)  # channels are never made up
+
+
+@pytest.mark.parametrize(
+    ("length", "pad", "message"),
+    [
+        (33, 0, r"nothing is ever cut. Its shapes are \(1, 8\)"),
+        (5, {"ids": 0}, "no pad value for 'mask'"),
+        (8, 0.5, "the pad value does not suit: input 'ids' is int64"),
+        (5, {"id": 0}, "pad names 'id'"),
+        (5, [0], "pad has 1 entries"),
+        (5, "zeros", "one number"),
+        (5, True, "such as 0"),
+    ],
+)
+def test_what_is_refused(backend, length, pad, message):
+    with rz.Session(LENGTHS, backend=backend) as session, pytest.raises(rz.InputError, match=message):
+        session.run(*sentence(length), pad=pad)
