@@ -326,3 +326,22 @@ def test_detections_own_their_memory_and_index_like_arrays():
     assert not np.shares_memory(found[:2].xyxy, found.xyxy)
     assert len(found[[]]) == 0
     assert repr(found[0]) == "<Detections: c 0.90 at (70, 9, 131, 70)>"
+
+
+@pytest.mark.slow
+def test_supervision_draws_them():
+    sv = pytest.importorskip("supervision")
+    boxes = boxes_for(3)[1:2]
+    found = read(planting.segmentation(SIZE, 3, boxes), labels=["a", "b", "c"])
+    for annotator, (x, y) in {
+        sv.BoxAnnotator: (70, 40),
+        sv.MaskAnnotator: (100, 40),
+        sv.LabelAnnotator: (72, 3),
+    }.items():
+        picture = annotator().annotate(np.zeros((128, 160, 3), np.uint8), found.to_supervision())
+        assert picture[y, x].any()
+        assert not picture[90:].any()
+    assert found.to_supervision()["class_name"].tolist() == ["c"]
+    people = read(planting.pose(SIZE, 3, boxes_for(3)))
+    assert np.array_equal(people.to_supervision()[[2]]["keypoints"], people.keypoints[2:])
+    assert not people[:0].to_supervision()

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
+import importlib
 from collections.abc import Iterator
 from typing import Any, Optional
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import InputError
+from .. import InputError, UnsupportedError
 
 
 @dataclasses.dataclass(eq=False, repr=False)
 class Detections:
-    """Parallel arrays with a row for each box, best first. The names are supervision's, whose annotators take it.
+    """Parallel arrays with a row for each box, best first. The names are supervision's.
 
     `xyxy` is (n, 4). `mask` is (n, height, width) of bool. `keypoints` is (n, k, 3): x, y and confidence.
     `tracker_id` is for a tracker to fill, and `data` holds more arrays by name.
@@ -32,6 +33,16 @@ class Detections:
     def class_name(self) -> NDArray[np.str_] | None:
         """Each box's label, or None if the model has no labels."""
         return self.data.get("class_name")
+
+    def to_supervision(self) -> Any:
+        """A copy as `supervision.Detections`, for its annotators, zones and trackers. Any keypoints are in `data`."""
+        try:
+            supervision = importlib.import_module("supervision")
+        except ImportError as error:
+            raise UnsupportedError(f"this needs supervision ({error}). Run: pip install supervision") from error
+        copy = self[:]
+        data = copy.data if copy.keypoints is None else {**copy.data, "keypoints": copy.keypoints}
+        return supervision.Detections(copy.xyxy, copy.mask, copy.confidence, copy.class_id, copy.tracker_id, data)
 
     def __len__(self) -> int:
         return len(self.xyxy)
