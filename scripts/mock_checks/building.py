@@ -28,7 +28,7 @@ def build_with_valid_targets(m, stem):
         try:
             return build(m, stem, m.to_onnx())
         except ValueError as error:
-            if not (found := re.search(r"Invalid key of '(\w+)' in 'op_target'", str(error))):
+            if not (found := re.search(r"Invalid key of '(\S+)' in 'op_target'", str(error))):
                 raise
             del m.config["op_target"][found[1]]
 
@@ -80,7 +80,7 @@ def main(folder, *names):
         stem = Path(folder).resolve() / name
         m = SURPRISES[name]() if name in SURPRISES else random_model(name)
         log = in_child(m, stem)
-        if name not in SURPRISES:
+        if name not in SURPRISES or not Path(f"{stem}.rknn").exists():
             Path(f"{stem}.log").write_text(log)
         Path(f"{stem}.build.json").write_text(json.dumps(summary(m, log)) + "\n")
 

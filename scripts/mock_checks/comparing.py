@@ -56,7 +56,7 @@ def _tensors(model):
     return about.inputs + about.outputs
 
 
-def ask_mock(question, model, *, on_cpu=(), **pose):
+def ask_mock(question, model, *, on_cpu=(), arrays=None, **pose):
     """The answer, and the warnings that came with it."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", MockWarning)
@@ -67,7 +67,7 @@ def ask_mock(question, model, *, on_cpu=(), **pose):
                 mock.add_model(model, on_cpu=names, function=abs if question == "attributes" else None)
         except rz.Error as error:
             return {"raised": f"{type(error).__name__}: {error}"}, ""
-        answer = ask(question, mock, str(model), stored_arrays(model, "input_"))
+        answer = ask(question, mock, str(model), arrays or stored_arrays(model, "input_"))
     return answer, " ".join(str(warning.message) for warning in caught if warning.category is MockWarning)
 
 
@@ -99,7 +99,15 @@ def with_runtime(model, answers, version):
         elif real.get("input_dtypes") != mock.get("input_dtypes"):
             yield Difference(SILENT, question, f"takes {mock['input_dtypes']}, not {real['input_dtypes']}")
         elif "outputs" in real:
-            yield from _numbers(question, about, real["outputs"], mock["outputs"], warned, values=computes)
+            yield from _numbers(
+                question, _with_real_scales(about, answers), real["outputs"], mock["outputs"], warned, values=computes
+            )
+
+
+def _with_real_scales(about, answers):
+    real = answers["attributes"]["attributes"]
+    outputs = [t._replace(scale=t.scale and real[f"OUTPUT {k}"]["scale"]) for k, t in enumerate(about.outputs)]
+    return about._replace(outputs=outputs)
 
 
 def _is_constant(outputs):
@@ -110,7 +118,9 @@ def with_simulator(model):
     about, simulated = rz.describe(model), stored_arrays(model, "sim_")
     if not simulated:
         return
-    mock, warned = ask_mock("session", model)
+    mock, warned = ask_mock(
+        "session", model, arrays=list(map(_as_compiled, stored_arrays(model, "input_"), about.inputs))
+    )
     if failure(mock):
         yield Difference(REFUSED, "simulator", failure(mock))
         return
@@ -121,6 +131,14 @@ def with_simulator(model):
     unnormalised = any(len(t.source_shape or t.shape) != 4 and (any(t.mean) or set(t.std) != {1}) for t in about.inputs)
     for difference in _numbers("simulator", about, expected, mock["outputs"], warned, values=True):
         yield difference._replace(verdict=SIMULATOR_MEAN) if unnormalised else difference
+
+
+def _as_compiled(array, tensor):
+    """The simulator takes the source's shape, and a session what `remove_reshape` made of it."""
+    if tensor.source_shape is None or tensor.shapes:
+        return array
+    array = (array.transpose(0, 3, 1, 2) if array.ndim == 4 else array).reshape(-1, *tensor.shape[1:])
+    return array.transpose(0, 2, 3, 1) if array.ndim == 4 else array
 
 
 def _real_numbers(array, tensor):

@@ -209,6 +209,9 @@ class Builder:
                 types.add("Reshape")  # The toolkit makes every tensor 4-D.
             if "ReduceMean" in types:
                 types = types - {"ReduceMean"} | {"Conv", "Transpose"}
+            if self.came_quantised:  # Then the toolkit knows a layer only by its dequantised output.
+                made = {name for node in m.nodes if node.op_type == "QuantizeLinear" for name in node.output}
+                types = {node.output[0] for node in m.nodes if node.input[0] in made}
             m.config["op_target"] = dict.fromkeys(sorted(types), "cpu")
         if self.chance(0.3):
             options = self.pick(*OPTIONS)

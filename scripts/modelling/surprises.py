@@ -6,6 +6,7 @@ from onnx import TensorProto
 from .graph import UNIT, Input, Model
 
 PICTURE = [1, 3, 8, 12]
+SIX_MEANS = {"mean": [0.5, -1.0, 1.0, -2.0, 2.0, -2.0], "std": [2, 1, 3, 4, 1, 1]}
 SURPRISES = {}
 
 
@@ -27,8 +28,8 @@ def _picture(m, **options):
     return _given(m, PICTURE, "image", **UNIT, **options)
 
 
-def _dequantised(m, x, scale, zero_point, dtype=np.uint8):
-    return m.op("DequantizeLinear", x, m.const(scale), m.const(zero_point, dtype))
+def _dequantised(m, x, scale, zero_point, dtype=np.uint8, out=None):
+    return m.op("DequantizeLinear", x, m.const(scale), m.const(zero_point, dtype), out=out)
 
 
 def _quantised_weights(m, shape):
@@ -36,7 +37,7 @@ def _quantised_weights(m, shape):
 
 
 def _requantised(m, x):
-    return _dequantised(m, m.op("QuantizeLinear", x, m.const(0.02), m.const(120, np.uint8)), 0.02, 120)
+    return _dequantised(m, m.op("QuantizeLinear", x, m.const(0.02), m.const(120, np.uint8)), 0.02, 120, out="y")
 
 
 def _quantised_convolution(m, on_cpu):
@@ -52,19 +53,19 @@ def uint8_source(m):
 
 @surprise
 def uint8_source_cpu(m):
-    return _quantised_convolution(m, on_cpu=["Conv"])
+    return _quantised_convolution(m, on_cpu=["y"])
 
 
 @surprise
 def uint8_source_1d(m):
     """The library itself converts a 1-D input."""
-    x = _dequantised(m, _given(m, [8], "uint8", on_cpu=["Sigmoid", "Reshape"]), 1 / 64, 100)
+    x = _dequantised(m, _given(m, [8], "uint8", on_cpu=["y", "y-rs", "x_rs"]), 1 / 64, 100)
     return m.output(_requantised(m, m.op("Sigmoid", x)))
 
 
 @surprise
 def means_2d(m):
-    x = _given(m, [1, 6], on_cpu=["Sigmoid", "Reshape"], mean=[0.5, -1, 1, -2, 2, 0], std=[2, 1, 3, 4, 5, 6])
+    x = _given(m, [1, 6], on_cpu=["Sigmoid", "Reshape"], **SIX_MEANS)
     return m.output(m.op("Sigmoid", x))
 
 
@@ -76,7 +77,7 @@ def std_5d(m):
 
 @surprise
 def six_means(m):
-    x = _given(m, [1, 6, 2, 4], on_cpu=["Sigmoid"], mean=[0.5, -1, 1, -2, 2, -2], std=[2, 1, 3, 4, 1, 1])
+    x = _given(m, [1, 6, 2, 4], on_cpu=["Sigmoid"], **SIX_MEANS)
     return m.output(m.op("Sigmoid", x))
 
 

@@ -53,6 +53,18 @@ def test_special_models():
     assert dynamic.inputs[0].shapes == ((1, 3, 96, 96), (1, 3, 48, 64), (1, 3, 32, 32))
 
 
+def test_toolkits_up_to_1_6_spell_the_quantisation_out():
+    old = BODY.replace(b"'qmethod': 'layer', 'qtype': 'asym'", b"'qtype': 'asymmetric_quantized'".rjust(35))
+    assert old != BODY
+    assert describe(assemble(old)).outputs[0].scale == pytest.approx(0.99634 / 255, rel=1e-4)
+
+
+def test_a_file_of_the_first_toolkit_is_not_called_damaged():
+    block = json.dumps({"version": "1.7.1", "ovxlib_version": "1.1.34"}).encode()
+    with pytest.raises(ModelError, match=r"made by rknn-toolkit for another NPU.*rknn-toolkit2"):
+        describe(assemble(b"VPMN" + bytes(60), block, file_format=1))
+
+
 def test_every_way_to_give_a_model_agrees(tmp_path):
     expected, bundle = describe(PATH), tmp_path / "bundle"
     bundle.write_bytes(b"front" + GOOD + b"back")

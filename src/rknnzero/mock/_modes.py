@@ -107,7 +107,7 @@ def input_mode(tensor: Tensor, type_code: int, fmt: int, pass_through: int, row:
 
 
 def output_mode(tensor: Tensor, type_code: int, fmt: int, quirks: Quirks) -> Mode:
-    allowed = [tensor.dtype.name, "float32"]
+    allowed = ["int32"] if tensor.dtype == np.int32 else [tensor.dtype.name, "float32"]
     if tensor.dtype == np.int8:
         allowed += ["uint8", "float16"] if fmt != NHWC and rules.native(tensor).fmt == NC1HWC2 else ["uint8"]
     if tensor.dtype == np.bool_ and type_code == c.RKNN_TENSOR_INT8:  # Its native type.
