@@ -79,7 +79,7 @@ def compare(backend, monkeypatch, name, **options):
     monkeypatch.setattr(Engine, "bind_again", lambda *args: repeats.append(bind_again(*args)) or repeats[-1])
     repeating = story(backend, name, options, 0)
     assert sum(repeats) > 10
-    monkeypatch.setattr(Engine, "_enter_arrangement", lambda _: None)
+    monkeypatch.setattr(Engine, "_can_repeat_binds", lambda _: False)
     assert repeating == story(backend, name, options, 0)
 
 
@@ -90,6 +90,19 @@ def test_repeated_binds_ask_for_what_checked_ones_do(backend, monkeypatch, name)
 
 def test_they_do_so_too_where_the_runtime_syncs_nothing(monkeypatch):
     compare(rz.mock.MockRuntime(), monkeypatch, "one_image_i8", flush_inputs=False, flush_outputs=False)
+
+
+def test_rings_on_many_inputs_are_checked_once(monkeypatch):
+    model = rz.mock.declare({f"x{k}": (1, 8) for k in range(130)}, {"y": (1, 8)}, lambda *x: x[0], soc="rk3588")
+    with rz.Session(model, backend=(mock := rz.mock.MockRuntime())) as session:
+        block = camera_buffer(mock, 260 * 128)
+        sides = [[block.slice((130 * side + k) * 128, 128) for k in range(130)] for side in (0, 1)]
+        for turn in range(5):
+            if turn == 3:
+                monkeypatch.setattr(Engine, "_bind_anew", lambda *_: pytest.fail("a bind was checked again"))
+            for tensor, buffer in zip(session.inputs, sides[turn % 2]):
+                tensor.bind(buffer)
+            session.invoke()
 
 
 @pytest.fixture

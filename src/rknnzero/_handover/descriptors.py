@@ -16,6 +16,7 @@ from ..memory._mapping import CACHE_LINE, Lease, Mapping
 
 # More than any camera's ring. It bounds what slices of one long-lived block can pile up.
 _MOST_IDLE = 256
+_IDLE_PER_TENSOR = 4  # in a model that has so many that this is more
 
 
 class Descriptor:
@@ -44,7 +45,10 @@ class Descriptor:
 class Descriptors:
     """A cache, so that a ring of buffers is imported once. Use it under the context's lock."""
 
-    def __init__(self, context: Context, before_destroying: Callable[[], object] = lambda: None) -> None:
+    def __init__(
+        self, context: Context, before_destroying: Callable[[], object] = lambda: None, tensors: int = 0
+    ) -> None:
+        self._most_idle = max(_MOST_IDLE, _IDLE_PER_TENSOR * tensors)
         self._before_destroying = before_destroying
         # Not the context itself, which a pending sweep must not keep alive.
         self._runtime, self._handle, self._guard = context.runtime, context.handle, context.guard
@@ -67,8 +71,8 @@ class Descriptors:
             self._destroy(key)
             descriptor = None
         if descriptor is None:
-            if len(self._known) >= _MOST_IDLE:
-                for oldest in [key for key, known in self._known.items() if not known.users][: -_MOST_IDLE + 1]:
+            if len(self._known) >= self._most_idle:
+                for oldest in [key for key, known in self._known.items() if not known.users][: -self._most_idle + 1]:
                     self._destroy(oldest)
             descriptor = self._known[key] = Descriptor(self._runtime, self._handle, buffer, size)
             descriptor.tensor = tensor

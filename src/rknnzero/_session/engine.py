@@ -77,7 +77,8 @@ class Engine:
         self.has_results = False
         self.late_steps: list[Step] = []  # what must happen before the CPU reads the outputs
         self._arrangements = Arrangements()  # its current one is true while `_ready` is
-        self._descriptors = Descriptors(context, self._arrangements.forget)
+        tensors = len(self.description.inputs) + len(self.description.outputs)
+        self._descriptors = Descriptors(context, self._arrangements.forget, tensors)
         self._link: Binder | Copier | None = None
         self._scratch: Scratch | None = None
         self._turn: contextlib.AbstractContextManager[object] = _UNSHARED  # held by whoever uses a shared scratch
@@ -266,31 +267,29 @@ class Engine:
             step()
         assert self._link is not None
         self._lose_track(slot)
-        origin = self._arrangements.current if self._ready and not slot.staged else None
-        self._ready = False
+        is_known, self._ready = self._ready and not slot.staged, False
         self._link.attach(slot, part, self.shape_index, is_foreign=buffer is not slot.own_buffer)
         slot.show(buffer, part)
         slot.recheck = recheck
         slot.cpu_wrote = slot.cpu_wrote and not slot.is_foreign
         if not slot.is_input:
             self.has_results = False
-        if target := self._enter_arrangement():
+        if is_known and self._arrangements.knows_current() and slot.descriptor and not (slot.staged or recheck):
+            assert isinstance(self._link, Binder)
+            restoring, set_io_mem = self._link.repetition(slot)
+            target = Arrangement(([], [], self._prepare_and_run))
+            move = target, slot.descriptor, flushes + restoring, set_io_mem
+            self._arrangements.follow(place_of(buffer, slot, not slot.is_foreign), move)
             self._before, self._after, self._job = target.steps
             self._ready = True
-            if origin and slot.descriptor and not slot.staged:
-                assert isinstance(self._link, Binder)
-                restoring, set_io_mem = self._link.repetition(slot)
-                move = target, slot.descriptor, flushes + restoring, set_io_mem
-                self._arrangements.add(origin, place_of(buffer, slot, not slot.is_foreign), move)
 
-    def _enter_arrangement(self) -> Arrangement | None:
-        if not (self.takes_shortcuts and isinstance(self._link, Binder) and self._link.can_repeat):
-            return None
-        slots, unprepared = self.inputs + self.outputs, self._prepare_and_run
-        return self._arrangements.enter(slots, ([], [], unprepared), tracks_cpu_writes=not self.options.flush_inputs)
+    def _can_repeat_binds(self) -> bool:
+        return self.takes_shortcuts and isinstance(self._link, Binder) and self._link.can_repeat
 
     def _prepare_and_run(self) -> int:
+        reached = self._arrangements.current
         self._prepare()
+        self._arrangements.recognize(reached)
         return self._job()
 
     @uninterrupted
@@ -382,8 +381,9 @@ class Engine:
         self._turn = (scratch and scratch.lock) or _UNSHARED
         is_bare = not self._before and not self._after and self._turn is _UNSHARED
         self._job = self._rknn_run if is_bare else self._run_with_steps
-        if arrangement := self._enter_arrangement():
-            arrangement.steps = self._before, self._after, self._job
+        if self._can_repeat_binds():
+            steps = self._before, self._after, self._job
+            self._arrangements.enter(self.inputs + self.outputs, steps, tracks_cpu_writes=not options.flush_inputs)
         self._ready = True
 
     def _tear_down(self) -> None:

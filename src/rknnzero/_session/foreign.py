@@ -36,6 +36,7 @@ def check_apart(buffer: Buffer, slot: Slot, inputs: list[Slot], outputs: list[Sl
     others += [(other.own_buffer, other.plan.name) for other in inputs + outputs if other is not slot]
     if not slot.is_input:
         others += [(other.bound_slice, other.plan.name) for other in inputs]
+    start, end = buffer.address, buffer.address + slot.least_size
     for other, name in [*others, (scratch, "the scratch memory")]:
-        if other and other.address < buffer.address + slot.least_size and buffer.address < other.address + other.size:
+        if other and (address := other.address) < end and start < address + other.size:
             raise InputError(f"this buffer overlaps that of {name!r}, so {slot.plan.name!r} cannot use it")
