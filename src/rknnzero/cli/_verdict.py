@@ -16,7 +16,7 @@ from ._comparison import USUAL_COSINE, Comparison, compare, worst
 from ._inputs import Arrays
 from ._model import dims, is_real
 from ._output import plain, print_table, say
-from ._parts import smaller_parts
+from ._parts import Part, smaller_parts
 
 _DETECTOR_COSINE = 0.9  # its boxes are the finer test, and most of its cells are never read
 _IDLE_SCORE = 0.1  # what a detector's score may be off by, where that makes or loses no box
@@ -141,25 +141,34 @@ class _Output:
             return "it has NaN or infinity. float16 ends at 65504: check mean and std, or scale the graph's values down"
         if not self._passes(ours, theirs, self._step(theirs), limits):
             return self._explained(ours, theirs, whole, limits)
-        for part in smaller_parts(theirs):
-            got, wanted = part.of(ours), part.of(theirs)
-            step, peak = self._step(wanted), _peak(wanted)
-            # Small scores under a fine step are an empty picture. Under a coarse one they can never be told apart.
-            own_scale = part.by_design and not (_could_be_probabilities(wanted) and step <= _FINE_STEP)
-            if self._passes(got, wanted, min(step, (peak if own_scale else max(peak, 1)) / _FEWEST_LEVELS), limits):
-                continue
-            if step * _FEWEST_LEVELS > peak and self._tensor.scale:
-                what = "scores" if _could_be_probabilities(wanted) else "values"
-                return (
-                    f"the {what} in {part} are lost. They reach {peak:.3g}, and share one step of {step:.3g} with "
-                    f"values up to {_peak(theirs):.3g}. Give them an output of their own, as `rknnzero convert` does "
-                    "for Ultralytics' detectors, or convert as float16"
-                )
-            return f"in {part}, {self._explained(got, wanted, compare(got, wanted), limits)}"
+        for part in () if _could_be_probabilities(theirs) else smaller_parts(theirs):  # those have one scale
+            if problem := self._problem_in(part, ours, theirs, limits):
+                return problem
         if whole.max_error > limits.max_error:
             hint = f". Its step is {self._tensor.scale:.4g}" if self._tensor.scale else ""
             return f"a value is off by {whole.max_error:.4g}, and --max-error is {limits.max_error:g}{hint}"
         return None
+
+    def _problem_in(self, part: Part, ours: NDArray[Any], theirs: NDArray[Any], limits: _Limits) -> str | None:
+        got, wanted = part.of(ours), part.of(theirs)
+        step, peak, scores = self._step(wanted), _peak(wanted), _could_be_probabilities(wanted)
+        if not part.by_design:  # ordinary noise swamps a quiet channel, so only a gross fault counts
+            lost = scores and step > 1 / 4
+            forgiven = max(peak, 1) / _FEWEST_LEVELS if lost or not self._tensor.scale else math.inf
+        elif scores and step <= _FINE_STEP:  # if they are small, the picture is empty
+            lost, forgiven = False, step
+        else:
+            lost, forgiven = step * _FEWEST_LEVELS > peak, min(step, peak / _FEWEST_LEVELS)
+        hopeless = part.by_design and scores and step * _FEWEST_LEVELS > 1 and not np.array_equal(got, wanted)
+        if forgiven == math.inf or (not hopeless and self._passes(got, wanted, forgiven, limits)):
+            return None
+        if not lost:
+            return f"in {part}, {self._explained(got, wanted, compare(got, wanted), limits)}"
+        return (
+            f"the {'scores' if scores else 'values'} in {part} are lost. They reach {peak:.3g}, and share one step of "
+            f"{step:.3g} with values up to {_peak(theirs):.3g}. Give them an output of their own, as `rknnzero "
+            "convert` does for Ultralytics' detectors, or convert as float16"
+        )
 
     def _explained(self, ours: NDArray[Any], theirs: NDArray[Any], figures: Comparison, limits: _Limits) -> str:
         scale, dtype = self._tensor.scale, self._tensor.dtype

@@ -19,7 +19,7 @@ from .._references import OnnxGraph
 from .._verdict import Trial, judge
 from . import _environment, _options, _samples, _toolkit, _trials
 from ._handover import MANIFEST, Handover
-from ._plan import Plan, make_plan
+from ._plan import Plan, make_names_ascii, make_plan
 from ._request import Request
 
 _FLOAT16_ERROR = 2**-8  # of an output's largest value: an NPU's float16 strays further than the simulator's
@@ -51,8 +51,10 @@ def run_conversion(request: Request) -> dict[str, Any]:
 
     with _workshop(request.out) as (work, drafts):
         count = _trials.write_calibration(plan, reader, calibration, work, notes) if calibration else 0
+        samples = _trials.choose_trials(plan, reader, checked, request.batch, notes)
+        make_names_ascii(plan.graph, notes)  # only now, as the options and files use the old names
         inputs = [each.name for each in plan.graph.inputs]
-        trials = [dict(zip(inputs, t)) for t in _trials.choose_trials(plan, reader, checked, request.batch, notes)]
+        trials = [dict(zip(inputs, sample)) for sample in samples]
         for number, trial in enumerate(trials):
             np.savez(work / f"trial{number}.npz", *trial.values())
         plan.graph.save(work / "model.onnx")

@@ -149,13 +149,13 @@ def cut(graph: Graph, detector: Detector) -> list[list[str]]:
         if detector.anchors:
             outputs.append(graph.add("Sigmoid", scale.names, f"cells_{stride}"))
             continue
-        outputs.append(_renamed(graph, scale.names[0], f"boxes_{stride}"))
+        outputs.append(graph.rename(scale.names[0], f"boxes_{stride}"))
         outputs.append(scores := graph.add("Sigmoid", [scale.names[1]], f"scores_{stride}"))
         if detector.classes > 1:  # Head searches this one channel instead of all the classes
             total = graph.add("Conv", [scores, np.ones((1, detector.classes, 1, 1), np.float32)], f"total_{stride}")
             outputs.append(_clipped(graph, total, f"sum_{stride}"))
         if detector.prototypes:
-            outputs.append(_renamed(graph, scale.names[2], f"coefficients_{stride}"))
+            outputs.append(graph.rename(scale.names[2], f"coefficients_{stride}"))
     if detector.prototypes:
         outputs.append(detector.prototypes)
     if detector.keypoints:
@@ -163,14 +163,6 @@ def cut(graph: Graph, detector: Detector) -> list[list[str]]:
         in_floats = [[scale.names[2], outputs[-1]] for scale in detector.scales]
     graph.end_at(outputs)
     return in_floats
-
-
-def _renamed(graph: Graph, old: str, new: str) -> str:
-    new = graph.unused(new)
-    for node in graph.model.graph.node:
-        for names in (node.input, node.output):
-            names[:] = [new if name == old else name for name in names]
-    return new
 
 
 def _clipped(graph: Graph, tensor: str, name: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import fcntl
 import hashlib
 import os
@@ -9,7 +10,7 @@ import platform
 import shutil
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -25,6 +26,8 @@ _NEEDS = (
     *("numpy==1.26.4", "onnx==1.16.1", "onnxruntime<1.27", "protobuf==4.25.4", "opencv-python-headless<4.12"),
     *("setuptools<80", "psutil", "ruamel.yaml", "scipy", "tqdm", "fast-histogram"),
 )
+_TORCH = "torch<=2.13.0"
+_INSTALL = ("-I", "-m", "pip", "install", "--no-input", "--only-binary", ":all:", "--no-warn-conflicts")
 _VERSIONS = ("3.12", "3.11", "3.10", "3.9")  # that have wheels of all these
 _NAME_ONE = "set RKNNZERO_TOOLKIT to a Python that has rknn-toolkit2"
 
@@ -51,23 +54,20 @@ def check_machine() -> None:
 class Python(NamedTuple):
     path: str
     environment: dict[str, str]
+    is_ours: bool
 
 
 def toolkit_python() -> Python:
     if named := _named():
-        return Python(named, dict(os.environ))
+        return Python(named, dict(os.environ), False)
     folder = _folder()
     python = folder / "bin" / "python"
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with open(f"{folder}.lock", "w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            report("convert", f"waiting for another convert, which is building {folder}", "bold")
-            fcntl.flock(lock, fcntl.LOCK_EX)
+    with _locked(folder):
         if not ((folder / "ready").exists() and python.exists()):  # the link breaks when its Python is removed
             _build(folder, python)
-    return Python(str(python), {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")})
+    return Python(
+        str(python), {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}, True
+    )
 
 
 def _named() -> str | None:
@@ -97,33 +97,67 @@ def _base_python() -> str:
 
 
 def _build(folder: Path, python: Path) -> None:
-    base, log = _base_python(), Path(f"{folder}.log")
+    base = _base_python()
     report(
         "convert",
         f"pip will now download Rockchip's {_TOOLKIT}, under Rockchip's licence, with {', '.join(_NEEDS)}: about "
-        f"200 MB, once. They take 700 MB in {folder}. To use a toolkit of your own instead, {_NAME_ONE}.",
+        f"200 MB, once. They take 650 MB in {folder}. To use a toolkit of your own instead, {_NAME_ONE}.",
         "bold",
     )
-    install = [str(python), "-I", "-m", "pip", "install", "--no-input", "--only-binary", ":all:"]
     steps = {
         "Making an environment": [base, "-I", "-m", "venv", "--clear", str(folder)],
-        "Installing the toolkit": [*install, "--no-deps", _TOOLKIT],
-        "Installing what it needs": [*install, "--no-warn-conflicts", *_NEEDS],
+        "Installing the toolkit": [str(python), *_INSTALL, "--no-deps", _TOOLKIT],
+        "Installing what it needs": [str(python), *_INSTALL, *_NEEDS],
         "Trying the toolkit": [str(python), "-I", str(CHILD), "import"],
     }
+    with _changing(folder):
+        _take(steps, folder)
+
+
+def add_torch(python: Python) -> None:
+    report(
+        "convert",
+        f"for this model the toolkit needs PyTorch, so pip will now download {_TORCH}, once. On x86-64 that is about "
+        "3 GB with its CUDA, unless PIP_EXTRA_INDEX_URL names PyTorch's index of CPU builds.",
+        "bold",
+    )
+    with _locked(folder := _folder()), _changing(folder):
+        _take({"Installing PyTorch": [python.path, *_INSTALL, _TORCH, *_NEEDS]}, folder)
+
+
+@contextlib.contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with open(f"{folder}.lock", "w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            report("convert", f"waiting for another convert, which is building {folder}", "bold")
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+@contextlib.contextmanager
+def _changing(folder: Path) -> Iterator[None]:
+    """An environment that pip did not finish with is never used."""
+    (folder / "ready").unlink(missing_ok=True)
     try:
-        with log.open("wb") as output:
-            for step, command in steps.items():
-                with progress(step):
-                    failed = _run(command, output)
-                if failed:
-                    said = log.read_text(errors="replace").strip().splitlines()[-5:]
-                    advice = f"The whole log is {log}. Run convert again, or {_NAME_ONE}"
-                    raise rz.UnsupportedError("\n  ".join([f"{step.lower()} failed. {advice}.", *said]))
-        (folder / "ready").touch()
+        yield
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         raise
+    (folder / "ready").touch()
+
+
+def _take(steps: Mapping[str, Sequence[str]], folder: Path) -> None:
+    with (log := Path(f"{folder}.log")).open("wb") as output:
+        for step, command in steps.items():
+            with progress(step):
+                failed = _run(command, output)
+            if failed:
+                said = log.read_text(errors="replace").strip().splitlines()[-5:]
+                advice = f"The whole log is {log}. Run convert again, or {_NAME_ONE}"
+                raise rz.UnsupportedError("\n  ".join([f"{step[0].lower()}{step[1:]} failed. {advice}.", *said]))
 
 
 def _run(command: Sequence[str], log: IO[bytes]) -> int:

@@ -45,6 +45,8 @@ class Graph:
         self.model.ir_version = min(max(self.model.ir_version, 4), _NEWEST_IR)
         del self.model.graph.value_info[:]  # they would contradict the shapes that are set later
         self.prune()
+        if any(node.op_type == "NonMaxSuppression" for node in self.model.graph.node):  # the toolkit blames a shape
+            raise rz.InputError(unsupported("NonMaxSuppression", path))
         if not self.inputs:
             raise rz.InputError(f"no output of {path} depends on an input, so there is nothing to compile")
 
@@ -94,6 +96,16 @@ class Graph:
             name += "_"
         return name
 
+    def rename(self, old: str, new: str) -> str:
+        """Returns the name that the tensor got, which is `new` unless that is taken."""
+        graph, new = self.model.graph, self.unused(new)
+        for node in _all_nodes(graph.node):
+            for names in (node.input, node.output):
+                names[:] = [new if name == old else name for name in names]
+        for value in (*graph.input, *graph.output):
+            value.name = new if value.name == old else value.name
+        return new
+
     def end_at(self, names: Sequence[str]) -> None:
         del self.model.graph.output[:]
         self.model.graph.output.extend(
@@ -129,6 +141,7 @@ class Graph:
         outputs.extend(onnx.ValueInfoProto(name=name) for name in dict.fromkeys(names) if name not in before)
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4  # failures come as exceptions
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         try:
             session = onnxruntime.InferenceSession(self.model.SerializeToString(), options, ["CPUExecutionProvider"])
             return list(session.run(list(names), {each.name: array for each, array in zip(self.inputs, arrays)}))
@@ -158,7 +171,7 @@ class Graph:
 
 def unsupported(operator: str, path: Path) -> str:
     advice = (
-        "Export the model without its own suppression (nms=False): Head does that"
+        "Export the model without its own suppression, which Head does: in Ultralytics, leave out nms=True"
         if operator == "NonMaxSuppression" or "NMS" in operator
         else "Write that layer with other operators, or end the graph before it and do the rest in NumPy"
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -74,6 +75,13 @@ def make_plan(request: Request, notes: list[str]) -> Plan:
     if len(shapes) > 1:
         config["dynamic_input"] = shapes
     return Plan(graph, shapes, mean, std, head, cut, labels, recorded, config, in_floats)
+
+
+def make_names_ascii(graph: Graph, notes: list[str]) -> None:
+    for name in dict.fromkeys([*(each.name for each in graph.inputs), *graph.outputs]):
+        if not name.isascii():
+            new = graph.rename(name, re.sub(r"[^ -~]", lambda letter: f"u{ord(letter[0]):04x}", name))
+            notes.append(f"{name!r} is now called {new!r}, as the runtime aborts on a name that is not ASCII.")
 
 
 def _set_shapes(graph: Graph, request: Request, notes: list[str]) -> list[Shapes]:

@@ -16,7 +16,7 @@ from typing import Any
 import rknnzero as rz
 
 from .._output import progress, report
-from ._environment import CHILD, Python
+from ._environment import CHILD, Python, add_torch
 from ._graph import Graph, too_new, unsupported
 from ._toolkit_child import MARK, NEEDS_TORCH
 
@@ -27,12 +27,20 @@ _BAR = re.compile(r"I (\w[\w -]*?)[ \d/]*: +(\d+)%\|")
 _CPU_LAYER = re.compile(r"^D RKNN: \[[^]]*\] \d+ +(\w+) +\w+ +CPU .* (\S+) *$", re.M)
 _UNSUPPORTED = re.compile(
     r"Unsupport(?:ed)? CPU op: (\w+)|No lowering found for: .*?node type = (\w+)"
-    r"|[Uu]nsupport(?:ed)? op(?: type)?:? '?(\w+)|No Op registered for (\w+)"
+    r"|No Op registered for (\w+)"
 )
 
 
 def compile_job(python: Python, folder: Path, job: dict[str, Any], log: Path) -> int:
     """Returns the child's exit status. It works in `folder` under plain names, since paths end up in the model."""
+    status = _attempt(python, folder, job, log)
+    if status and python.is_ours and NEEDS_TORCH in log.read_text(encoding="utf-8"):
+        add_torch(python)
+        status = _attempt(python, folder, job, log)
+    return status
+
+
+def _attempt(python: Python, folder: Path, job: dict[str, Any], log: Path) -> int:
     soc = job["config"]["target_platform"]
     (folder / "job.json").write_text(json.dumps(job))
     environment = {**python.environment, **_SETTINGS, "TMPDIR": str(folder)}

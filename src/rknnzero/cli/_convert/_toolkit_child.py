@@ -6,33 +6,64 @@ import contextlib
 import importlib
 import importlib.util
 import json
+import os
 import resource
 import sys
 import types
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 MARK = "rknnzero step: "
 NEEDS_TORCH = "this needs the real PyTorch"
 
 
-class _Absent(types.ModuleType):
-    """Stands for PyTorch, which the toolkit imports but does not use for most ONNX graphs. It weighs gigabytes."""
+def _lacking(owner: object, name: str) -> NoReturn:
+    if name.startswith("_"):
+        raise AttributeError(name)
+    print(f"\n{NEEDS_TORCH}: {name}", flush=True)
+    os._exit(1)  # the toolkit could catch an exception, and build another model without a word
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        if name == "no_grad":  # a decorator, at import
-            return lambda: lambda function: function
-        if name in ("Tensor", "Module"):  # in annotations, isinstance and as a base class
-            return type(name, (), {})
-        raise ImportError(f"{NEEDS_TORCH}: {self.__name__}.{name}")
+
+class _Indices:
+    """As much of a tensor as the toolkit uses to reorder a Split's channels."""
+
+    def __init__(self, values: Any) -> None:
+        self.values = values
+
+    def reshape(self, *shape: Any) -> _Indices:
+        return _Indices(self.values.reshape(*shape))
+
+    def tolist(self) -> Any:
+        return self.values.tolist()
+
+    __getattr__ = _lacking
+
+
+class _Torch(types.ModuleType):
+    """Stands for PyTorch, which is gigabytes with its CUDA. For ONNX graphs the toolkit does little but import it."""
+
+    __getattr__ = _lacking
+
+
+def _stand_in_for_torch() -> None:
+    import numpy as np
+
+    torch, nn = sys.modules["torch"], sys.modules["torch.nn"] = _Torch("torch"), _Torch("torch.nn")
+    vars(nn).update(Module=object)
+    vars(torch).update(
+        __path__=[],
+        nn=nn,
+        Tensor=_Indices,
+        no_grad=lambda: lambda function: function,
+        arange=lambda count: _Indices(np.arange(count)),
+        split=lambda whole, sizes, dim: tuple(map(_Indices, np.split(whole.values, np.cumsum([*sizes])[:-1], dim))),
+        cat=lambda parts, dim: _Indices(np.concatenate([part.values for part in parts], dim)),
+    )
 
 
 def _toolkit() -> Any:
     if importlib.util.find_spec("torch") is None:
-        torch, nn = sys.modules["torch"], sys.modules["torch.nn"] = _Absent("torch"), _Absent("torch.nn")
-        vars(torch).update(nn=nn, __path__=[])
+        _stand_in_for_torch()
     return importlib.import_module("rknn.api").RKNN
 
 
