@@ -13,6 +13,7 @@ import pytest
 
 import rknnzero as rz
 from rknnzero import memory, vision
+from rknnzero.vision._lender import Lender
 from rknnzero_sys.media import ffi
 from support import process
 
@@ -96,6 +97,18 @@ def test_a_decoders_frame_stays_in_its_dma_buf_and_is_held(dma_buf):
     assert alive()
     frame.close()
     assert not alive()
+
+
+@pytest.mark.filterwarnings("ignore:this machine cannot have")
+def test_frames_that_are_kept_never_take_all_of_a_decoders_buffers(dma_buf, caplog):
+    lender, pictures = Lender("clip.mp4"), [DecodersFrame(dma_buf.fd) for _ in range(20)]
+    frames = [lender.frame(picture, number, None) for number, picture in enumerate(pictures)]
+    pictures = weakref.WeakSet(pictures)
+    assert (len(pictures), caplog.text.count("short of buffers")) == (16, 1)
+    assert ["in a dma-buf" in repr(frame) for frame in frames] == [True] * 16 + [False] * 4
+    assert (frames[-1].timestamp, frames[-1].to_array().tolist()) == (19, frames[0].to_array().tolist())
+    frames[0].close()
+    assert "in a dma-buf" in repr(lender.frame(DecodersFrame(dma_buf.fd), 20, None))
 
 
 @pytest.mark.filterwarnings("ignore:this machine cannot have")

@@ -4,25 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import os
 import re
 import time
 from collections.abc import Iterator
 from typing import Any
 
 from .. import DeviceError, Error, InputError
-from ..memory import Buffer
-from ._av import describe, pyav
-from ._borrowed import InDmaBuf
+from ._av import pyav
 from ._decoder import Decoder
-from ._frame import Frame, borrow
-from ._layout import Layout
-from ._orientation import Orientation
+from ._lender import Lender
 from ._source import Feed, Frames, log
 from ._timing import Backlog, Pace
 from ._urls import scheme_of, without_secrets
 
-_MOST_BUFFERS = 64
 _STATE_THEIR_LENGTH = ("mov", "matroska", "avi", "flv")  # of other formats FFmpeg estimates it
 _SLACK_SECONDS = 0.5
 
@@ -52,7 +46,7 @@ class Connection:
         comes_in_bursts = not self.is_endless or self._container.format.name == "hls"
         pace = Pace() if feed.live and comes_in_bursts else None
         backlog = Backlog() if feed.live and not comes_in_bursts else None
-        lender, following = _Lender(), 0.0
+        lender, following = Lender(self._name), 0.0
         try:
             for picture in self._pictures(feed, backlog):
                 # Raw H.264 has no timestamps, nor has the first picture from RTSP.
@@ -171,29 +165,3 @@ class Connection:
 
     def _error(self, problem: str) -> Error:
         return (DeviceError if self._scheme else InputError)(f"{self._name} {problem}")
-
-
-class _Lender:
-    """Makes frames of one decoder's pictures. It imports each dma-buf once, and lets them all go with itself."""
-
-    def __init__(self) -> None:
-        self._buffers: dict[int, Buffer] = {}  # by inode
-        self._layout: Layout | None = None
-
-    def frame(self, picture: Any, timestamp: float, orientation: Orientation | None) -> Frame:
-        described = describe(picture)._replace(timestamp=timestamp)
-        if isinstance(place := described.pixels, InDmaBuf) and isinstance(place.fd, int):
-            described = described._replace(pixels=place._replace(fd=self._buffer(place.fd, place.layout)))
-        frame = borrow(described, picture)
-        if orientation is None or not any(orientation):
-            return frame
-        with frame:
-            return Frame.from_array(orientation.upright(frame.to_array()), timestamp=timestamp)
-
-    def _buffer(self, fd: int, layout: Layout) -> Buffer:
-        if layout != self._layout or len(self._buffers) > _MOST_BUFFERS:  # at a new size the decoder has new ones
-            self._buffers, self._layout = {}, layout
-        buffers, inode = self._buffers, os.fstat(fd).st_ino
-        if inode not in buffers:
-            buffers[inode] = Buffer.from_fd(fd)
-        return buffers[inode]

@@ -7,6 +7,7 @@ from typing import Any
 
 from .. import UnsupportedError
 from ._av import pyav
+from ._lender import MOST_LENT
 from ._orientation import Orientation, orientation_of
 from ._source import log
 
@@ -83,6 +84,7 @@ class Decoder:
             device = av.codec.hwaccel.HWAccel("rkmpp", allow_software_fallback=False, is_hw_owned=True)
             codec = av.CodecContext.create(name, "r", hwaccel=device)
             codec.extradata, codec.width, codec.height = software.extradata, software.width, software.height
+            codec.options = {"extra_hw_frames": str(MOST_LENT)}  # allocated only when they are needed
             codec.open()
         except (OSError, av.FFmpegError) as error:
             return self._without_hardware(f"it cannot be opened ({error.strerror}). Run `rknnzero doctor`")

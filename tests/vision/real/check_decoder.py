@@ -56,8 +56,10 @@ def test_rga_imports_each_of_the_decoders_buffers_once():
 
 
 def test_held_frames_keep_their_buffers_and_stall_nothing():
-    frames = list(vision.Video(CLIPS / "small.mp4", hardware=True))
-    assert len({place_of(frame)[0] for frame in frames}) == 40
+    with vision.Video(CLIPS / "long.mp4", hardware=True) as video:
+        frames = list(iter(lambda: video.read(120), None))
+    assert len({place_of(frame)[0] for frame in frames[:16]}) == 16
+    assert [repr(frame) for frame in frames[16:]] == ["<Frame 320x240 nv12, in an array>"] * 64
 
 
 def test_hevc():
