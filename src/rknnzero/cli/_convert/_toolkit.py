@@ -20,8 +20,7 @@ from ._environment import CHILD, Python, add_torch
 from ._graph import Graph, too_new, unsupported
 from ._toolkit_child import MARK, NEEDS_TORCH
 
-# The order of a set decides that of the tensors in the file, so with a fixed seed one graph gives the same bytes.
-_SETTINGS = {"PYTHONHASHSEED": "0", "PYTHONUNBUFFERED": "1", "PYTHONUTF8": "1"}
+_SETTINGS = {"PYTHONUNBUFFERED": "1", "PYTHONUTF8": "1"}
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _BAR = re.compile(r"I (\w[\w -]*?)[ \d/]*: +(\d+)%\|")
 _CPU_LAYER = re.compile(r"^D RKNN: \[[^]]*\] \d+ +(\w+) +\w+ +CPU .* (\S+) *$", re.M)
