@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from support import toolkit
 from support.command import rknnzero
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -31,12 +32,17 @@ def each(pages):
     return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
 
 
+def on_the_host_if_it_converts(page):
+    return pytest.param(page, marks=[pytest.mark.host] * any(words[0] == "convert" for words in commands(page)))
+
+
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     pytest.importorskip("onnxruntime")
     shutil.copytree(ROOT / "examples" / "digits", tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("RKNNZERO_BACKEND", "mock")
+    monkeypatch.setenv("RKNNZERO_TOOLKIT", toolkit.standin(tmp_path))
     return tmp_path
 
 
@@ -61,7 +67,7 @@ def test_python_examples_that_need_the_runtime(page):
 
 
 @pytest.mark.usefixtures("folder")
-@each([page for page in PAGES if commands(page)])
+@each([on_the_host_if_it_converts(page) for page in PAGES if commands(page)])
 def test_commands(page):
     for arguments in commands(page):
         result = rknnzero(*arguments)
