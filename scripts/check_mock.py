@@ -73,7 +73,8 @@ def check_graphs(args):
 
 
 def check_files(args):
-    models = {str(path.relative_to(args.folder)): path for path in sorted(args.folder.rglob("*.rknn"))}
+    paths = [path for path in sorted(args.folder.rglob("*.rknn")) if not path.is_symlink()]
+    models = {str(path.relative_to(args.folder)): path for path in paths}
     described = {}
     for name, model in models.items():
         try:

@@ -180,6 +180,7 @@ def bound(backend, path, arrays, dtype, output_dtype):
 
 def in_session(backend, path, arrays, **options):
     with rz.Session(path, backend=backend, **options) as session:
+        arrays = arrays or [np.zeros(tensor.shape, tensor.dtype) for tensor in session.inputs]
         if not rz.describe(path).dynamic:
             arrays = [fitted(array, tensor.shape) for array, tensor in zip(arrays, session.inputs)]
         if options.get("input_dtypes") == "native":
