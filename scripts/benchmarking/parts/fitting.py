@@ -83,6 +83,8 @@ def growth(backend, engine):
     """What the process gains after the first tenth of the frames. Each thousand has a new ring, and regions vary."""
     os.environ["NPU_RGA_NO_DRAWING"] = "1"
     session, source = load("classifier_i8.rknn", backend)
+    if backend == "mock":  # it frees its copies of cached buffers only now and then
+        source = memory.DmaHeap(cached=False, backend=backend)
 
     def held():
         with open("/proc/self/statm") as sizes:
@@ -96,7 +98,7 @@ def growth(backend, engine):
         with vision.Frame.from_fd(ring[count % 4], width=320, height=180, format="nv12") as frame:
             region = (count % 97, count % 89, 320, 180) if count % 10 == 0 else None
             vision.fit(frame, session.inputs[0], region=region, engine=engine)
-        if count == FRAMES // 10:
+        if count + 1 == FRAMES // 10:
             before = held()
     return {name: value - before[name] for name, value in held().items()}
 
