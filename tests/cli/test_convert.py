@@ -12,12 +12,8 @@ import pytest
 
 import rknnzero as rz
 from rknnzero import vision
-from support import toolkit
+from support import exports, toolkit
 from support.command import answer, refusal, rknnzero
-
-onnx, cv2 = pytest.importorskip("onnx"), pytest.importorskip("cv2")
-pytest.importorskip("onnxruntime")
-from support import exports  # noqa: E402
 
 pytestmark = pytest.mark.host
 slow = pytest.mark.slow
@@ -29,6 +25,8 @@ CONV = "(float[{}] x) => (float[a,4,b,c] y) {{ y = Conv(x, k) }}"
 
 @pytest.fixture(autouse=True)
 def _with_the_standin(tmp_path, tmp_path_factory, monkeypatch):
+    for module in ("onnx", "onnxruntime", "cv2"):
+        pytest.importorskip(module)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("RKNNZERO_BACKEND", "mock")
     monkeypatch.setenv("RKNNZERO_TOOLKIT", toolkit.standin(tmp_path_factory.mktemp("toolkit")))
@@ -45,6 +43,8 @@ def conv(shape="1,3,8,12", path="m.onnx", **more):
 
 
 def pictures(folder="pictures"):
+    import cv2
+
     Path(folder).mkdir()
     for name, objects in {"a": OBJECTS, "b": [(1, 0, 0), (1, 5, 3)], "empty": []}.items():
         cv2.imwrite(f"{folder}/{name}.png", exports.scene(objects)[..., ::-1])
@@ -192,6 +192,8 @@ def test_channels_last(either):
 @slow
 @pytest.mark.filterwarnings("ignore:.*another scale than the mock")
 def test_several_inputs_odd_names_and_external_weights(either):
+    import onnx
+
     text = """(float[1,3,8,8] x, int64[1,s] ids, float[1,2] unused) => (float[1,4,8,8] y, float[1,s,4] z)
         { y = Conv(x, k) z = Gather(table, ids) }"""
     model = onnx.load(exports.from_text("plain.onnx", text, k=(4, 3, 1, 1), table=(10, 4)))

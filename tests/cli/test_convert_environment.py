@@ -8,11 +8,10 @@ from pathlib import Path
 import pytest
 
 from rknnzero.cli._convert import _environment
-from support import models, toolkit
+from support import exports, models, toolkit
 from support.command import refusal, rknnzero
 
 pytest.importorskip("onnx")
-from support import exports
 
 pytestmark = pytest.mark.host
 
@@ -22,6 +21,8 @@ on_linux = pytest.mark.skipif(sys.platform != "linux", reason="the toolkit is fo
 
 @pytest.fixture(autouse=True)
 def _with_an_empty_cache(tmp_path, monkeypatch):
+    for module in ("onnx", "onnxruntime", "cv2"):
+        pytest.importorskip(module)
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("RKNNZERO_TOOLKIT", raising=False)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))

@@ -3,10 +3,14 @@
 Its weights are planted: a cell of the coarsest grid that is filled with red, green or blue is an object of that class.
 """
 
+import contextlib
+
 import numpy as np
-import onnx
-import onnx.parser
-from onnx import helper, numpy_helper
+
+with contextlib.suppress(ImportError):  # the emulated board collects these tests too, and may skip none
+    import onnx
+    import onnx.parser
+    from onnx import helper, numpy_helper
 
 WIDTH, HEIGHT, STRIDES = 192, 128, (8, 16, 32)
 NAMES = ["red", "green", "blå"]
