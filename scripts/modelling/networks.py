@@ -24,7 +24,7 @@ def _on_cpu(name, shapes, int8=False, **config):
 
 def _states(name, int8):
     """Each element has a factor of its own, so that a transposed state shows. `k` has equal C, H and W."""
-    shapes = {"h": [1, 16], "c": [2, 3, 8], "k": [1, 6, 6, 6], "m": [1, 5, 4, 8], "v": [1, 2, 3, 4, 5]}
+    shapes = {"h": [1, 16], "c": [2, 3, 4], "k": [1, 6, 6, 6], "m": [1, 5, 4, 8], "v": [1, 2, 3, 4, 5]}
     m = _on_cpu(name, {"x": [1, 16], **shapes}, int8)
     m.output(m.op("Sub", "x", "h", out="y"))
     for state, shape in shapes.items():

@@ -202,7 +202,7 @@ def test_a_native_int8_state_takes_real_numbers(no_leaks):
 @pytest.mark.parametrize(
     ("state", "message"),
     [
-        ({"h": "new_c"}, r"'new_c' cannot be the state of input 'h': it has the shape \(2, 3, 8\)"),
+        ({"h": "new_c"}, r"'new_c' cannot be the state of input 'h': it has the shape \(2, 3, 4\)"),
         ({"new_h": "h"}, "there is no input 'new_h'"),
         ({"h": "h"}, "there is no output 'h'"),
         (["h"], "state maps"),
