@@ -66,7 +66,9 @@ def test_thirty_five_states_in_native_layouts(carried, pose, no_leaks):
     names = [tensor.name for tensor in rz.describe(models.case("thirty_five_states")).inputs[1:]]
     session, hand = pair("thirty_five_states", rz.mock.MockRuntime(**pose), {name: f"new_{name}" for name in names})
     assert len(names) == 35
-    assert "NC1HWC2" in {tensor.layout for tensor in session.inputs}
+    # 1.6.0 would crash on binding these natively.
+    assert ("NC1HWC2" in {tensor.layout for tensor in session.inputs}) == (pose.get("version") != "1.6.0")
+    assert not session.copying
     for name in names:  # or every element would have one value
         hand.values[name] = values = np.random.default_rng(1).integers(0, 99, hand.values[name].shape)
         session.inputs[name].write(values, layout="NCHW")

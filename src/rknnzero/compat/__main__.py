@@ -7,8 +7,6 @@ Where the vendor's toolkit is installed, rknn.api is left to it unless --replace
 import os
 import sys
 
-from ._install import is_rknn_taken
-
 
 def main(arguments: list[str]) -> int:
     replaces = arguments[:1] == ["--replace-toolkit"]
@@ -16,7 +14,7 @@ def main(arguments: list[str]) -> int:
     if not arguments or arguments[0] in ("-h", "--help"):
         print(__doc__, end="", file=sys.stdout if arguments else sys.stderr)
         return 0 if arguments else 2
-    names = ["lite", "toolkit"] if replaces or not is_rknn_taken() else ["lite"]
+    names = ["lite", "over_toolkit" if replaces else "toolkit"]
     folders = [os.path.join(os.path.dirname(os.path.abspath(__file__)), "_path", name) for name in names]
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*folders, os.environ.get("PYTHONPATH")]))
     os.execv(sys.executable, [sys.executable, *arguments])

@@ -24,21 +24,16 @@ def install(*, replace_toolkit: bool = False) -> None:
                 f"the vendor's {package} is already imported. Call install() before whatever imports it"
             )
     install_lite()
-    if replace_toolkit or not is_rknn_taken():
-        install_toolkit()
+    if (folders := _plain_folders()) is not None or replace_toolkit:
+        install_toolkit(folders or [])
 
 
 def install_lite() -> None:
     _provide("rknnlite", "rknn_lite", RKNNLite, [])
 
 
-def install_toolkit() -> None:
-    _provide("rknn", "rknn", RKNN, _plain_folders() or [])
-
-
-def is_rknn_taken() -> bool:
-    """By the toolkit, or by a module of the program's own."""
-    return _plain_folders() is None
+def install_toolkit(folders: list[str]) -> None:
+    _provide("rknn", "rknn", RKNN, folders)
 
 
 def _plain_folders() -> list[str] | None:
