@@ -1,6 +1,8 @@
 """MiniLM through `pad=`, against onnxruntime on sentences that are not padded."""
 
+import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -17,8 +19,9 @@ SENTENCES = [
     "Nobody had expected that the small computer on the shelf would read every number plate in the street by night.",
 ]
 
-tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-tokenizer.no_padding()
+settings = json.loads(Path(hf_hub_download(REPOSITORY, "tokenizer.json")).read_bytes())
+Path("tokenizer.json").write_text(json.dumps({**settings, "padding": None}))
+tokenizer = Tokenizer.from_file("tokenizer.json")
 graph = shutil.copy(hf_hub_download(REPOSITORY, "onnx/model.onnx"), "minilm.onnx")
 model = compiled(graph, dynamic_input=[[[1, length]] * 3 for length in (16, 32)])
 reference, errors, lengths = onnxruntime.InferenceSession(graph), [], []
@@ -27,6 +30,6 @@ with rz.Session(model) as session:
         columns = {"input_ids": tokens.ids, "attention_mask": tokens.attention_mask, "token_type_ids": tokens.type_ids}
         feed = {name: np.array([column]) for name, column in columns.items()}
         (padded,), (expected,) = session.run(feed, pad=0), reference.run(None, feed)
-        errors.append(np.abs(padded[:, : len(tokens)] - expected).max())
-        lengths.append(f"{len(tokens)} to {padded.shape[1]}")
+        errors.append(np.abs(padded[:, : len(tokens.ids)] - expected).max())
+        lengths.append(f"{len(tokens.ids)} to {padded.shape[1]}")
 verdict(max(errors) < 0.01, f"tokens padded from {', '.join(lengths)}: every value within {max(errors):.4f}")

@@ -8,7 +8,7 @@ from rapidocr_onnxruntime.utils import infer_engine
 
 from rknnzero.compat import InferenceSession
 
-LINES = ["Platform 9", "Exit left", "Total 42.50", "No parking"]
+LINES = ["Gate 9", "Exit left", "Sum 42.5", "No entry"]  # short, since it widens the input for a long line
 
 page = np.full((*OCR_SHAPES["det"][2:], 3), 255, np.uint8)
 for row, line in enumerate(LINES):
