@@ -11,8 +11,6 @@ from rknnzero.cli._convert import _environment
 from support import exports, models, toolkit
 from support.command import refusal, rknnzero
 
-pytest.importorskip("onnx")
-
 pytestmark = pytest.mark.host
 
 MODEL = models.FOLDER / "gray_fp16.onnx"
