@@ -20,6 +20,7 @@ mount -t tmpfs -o mode=755 firmware /sys/firmware
 mkdir -p /sys/firmware/devicetree/base /run/sshd /check
 printf 'rockchip,rk3588' > /sys/firmware/devicetree/base/compatible
 touch /usr/lib/librknnrt.so
+systemd-tmpfiles --create --prefix=/run/log/journal --prefix=/var/log/journal  # as at a boot: opens it to its group
 udevadm control --reload; udevadm trigger --action=add -s video4linux -s cuse -s mem
 udevadm settle
 cd /check

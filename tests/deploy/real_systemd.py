@@ -83,6 +83,7 @@ def check_bad_releases(fleet, project, live):
     assert (dies.result, dies.live) == ("failed", live)
     assert "  three starts\n" in dies.error
     assert "  KeyError: 'camera'\n" in dies.error
+    assert "status=1/FAILURE" in dies.error
     assert "two is ready" not in dies.error
     silent = project.write("import time; print('no frames'); time.sleep(9999)", health_timeout=10)
     unhealthy = shown("a service that is never ready", fleet.deploy(silent))
@@ -124,7 +125,7 @@ def check_rollback(fleet, manifest, first):
     assert 15 <= time.time() - since <= time.monotonic() - started + 1
     subprocess.run(["usermod", "--append", "--groups", "systemd-journal", "pi"], check=True)
     Path("/etc/sudoers.d/pi").unlink()
-    assert "one is ready \x1b[31m" in fleet.logs(manifest, lines=3)[0].log  # with no sudo
+    assert "one is ready \x1b[31m" in shown("logs with no sudo", fleet.logs(manifest, lines=5)).log
     systemctl("stop")
     assert shown("status when stopped", fleet.status(manifest)).state == "stopped"
 
