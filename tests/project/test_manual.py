@@ -39,7 +39,8 @@ def on_the_host_if_it_converts(page):
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     pytest.importorskip("onnxruntime")
-    shutil.copytree(ROOT / "examples" / "digits", tmp_path, dirs_exist_ok=True)
+    for example in ("digits", "shapes"):
+        shutil.copytree(ROOT / "examples" / example, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("RKNNZERO_BACKEND", "mock")
     monkeypatch.setenv("RKNNZERO_TOOLKIT", toolkit.standin(tmp_path))
