@@ -1,7 +1,8 @@
 """Compile models for the checks, in the toolkit's environment: python -m mock_checks.building FOLDER NAME...
 
 A name is one of modelling.surprises, or else the seed of a random graph. Each leaves NAME.onnx, NAME.rknn, NAME.npz
-(inputs, and the simulator's outputs) and NAME.build.json (what was asked for, and which tensors a CPU layer has).
+(inputs, and the outputs of the simulator and of onnxruntime) and NAME.build.json (what was asked for, and which
+tensors a CPU layer has).
 """
 
 import json
@@ -15,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import rknn.api  # noqa: F401  Ten seconds, so once, before the forks.
-from modelling.compiling import as_fed, build, check, layers, shape_sets, simulate
+from modelling.compiling import as_fed, build, check, in_onnxruntime, layers, shape_sets, simulate
 from modelling.random_graphs import random_model
 from modelling.surprises import SURPRISES
 
@@ -40,6 +41,9 @@ def compile_with_references(m, stem):
     try:
         check(toolkit.init_runtime(), "init_runtime")
         arrays.update({f"sim_{k}": array for k, array in enumerate(simulate(toolkit, fed))})
+        if not m.load:  # A cut model has other tensors than its graph.
+            exact = in_onnxruntime(m, m.to_onnx(), shape_sets(m)[0])
+            arrays.update({f"ort_{k}": array for k, array in enumerate(exact)})
     finally:  # The real runtime may run what the simulator cannot.
         np.savez_compressed(f"{stem}.npz", **arrays)
 

@@ -23,6 +23,7 @@ NATIVE_OUTPUT = "limit: the native layout of an output"
 NATIVE_INPUT = "limit: the native dims of an input that is not 4-D"
 PADDED_SIZE = "limit: a padded size that nothing uses"
 BLANK = "limit: this runtime gives a constant, also through its plain C calls"
+INNER_QUANTISATION = "limit: quantising moved the simulator from the source graph, which the mock equals"
 SIMULATOR_MEAN = "limit: the simulator normalises only 4-D inputs"
 
 TOLERANCE = 0.05  # of the largest value. The mock does not round inside the network.
@@ -124,13 +125,24 @@ def with_simulator(model):
     if failure(mock):
         yield Difference(REFUSED, "simulator", failure(mock))
         return
-    expected = [
-        {**digest(_real_numbers(array, tensor)), "shape": own["shape"], "dtype": own["dtype"]}
-        for array, tensor, own in zip(simulated, about.outputs, mock["outputs"])
-    ]
+
+    def differences(arrays):
+        expected = [
+            {**digest(_real_numbers(array, tensor)), "shape": own["shape"], "dtype": own["dtype"]}
+            for array, tensor, own in zip(arrays, about.outputs, mock["outputs"])
+        ]
+        return list(_numbers("simulator", about, expected, mock["outputs"], warned, values=True))
+
+    exact = stored_arrays(model, "ort_")
     unnormalised = any(len(t.source_shape or t.shape) != 4 and (any(t.mean) or set(t.std) != {1}) for t in about.inputs)
-    for difference in _numbers("simulator", about, expected, mock["outputs"], warned, values=True):
-        yield difference._replace(verdict=SIMULATOR_MEAN) if unnormalised else difference
+    is_quantised = any(tensor.scale for tensor in about.inputs + about.outputs)
+    for difference in differences(simulated):
+        if unnormalised:
+            yield difference._replace(verdict=SIMULATOR_MEAN)
+        elif is_quantised and exact and not differences(exact):
+            yield difference._replace(verdict=INNER_QUANTISATION)
+        else:
+            yield difference
 
 
 def _as_compiled(array, tensor):

@@ -68,21 +68,26 @@ def simulate(rknn, fed):
     return rknn.inference([v.copy() for v in fed], data_format=["nhwc" if v.ndim == 4 else "nchw" for v in fed])
 
 
-def compile_model(m, stem):
-    """Write stem.onnx, .rknn and .npz."""
+def in_onnxruntime(m, graph, shapes):
+    """The source graph's outputs for the stored inputs."""
     import onnxruntime
 
+    session = onnxruntime.InferenceSession(graph.SerializeToString(), providers=["CPUExecutionProvider"])
+    batch = samples(m, shapes, m.batch or 1)
+    outputs = [session.run(None, {i.name: i.normalise(v) for i, v in zip(m.inputs, one)}) for one in batch]
+    return [np.concatenate(parts) for parts in zip(*outputs)]
+
+
+def compile_model(m, stem):
+    """Write stem.onnx, .rknn and .npz."""
     graph = m.to_onnx()
     rknn = build(m, stem, graph)
     check(rknn.init_runtime(), "init_runtime")  # no target: the simulator
     if m.custom_op:
         graph = m.custom_op.in_standard_ops(graph)
-    session = onnxruntime.InferenceSession(graph.SerializeToString(), providers=["CPUExecutionProvider"])
     arrays = {}
     for n, shapes in enumerate(shape_sets(m)):
-        fed, batch = as_fed(m, shapes), samples(m, shapes, m.batch or 1)
-        ort = [session.run(None, {i.name: i.normalise(v) for i, v in zip(m.inputs, one)}) for one in batch]
-        ort = [np.concatenate(parts) for parts in zip(*ort)]
+        fed, ort = as_fed(m, shapes), in_onnxruntime(m, graph, shapes)
         prefix = f"shape{n}_" if len(shape_sets(m)) > 1 else ""
         for key, group in (("input", fed), ("sim", simulate(rknn, fed)), ("ort", ort)):
             arrays.update({f"{prefix}{key}_{k}": array for k, array in enumerate(group)})
