@@ -10,7 +10,7 @@ import rknnzero as rz
 from rknnzero import memory, vision
 
 FRAMES = 100_000
-USUAL, FIT = "convert, resize, copy", "fit"
+USUAL, SCALED_FIRST, PICKED, FIT = "convert, resize, copy", "resize, convert", "pick pixels, convert", "fit"
 ON_THE_CPU = [("nv12", "1080"), ("bgr", "1080"), ("nv12", "1440"), ("bgr", "1440")]
 
 
@@ -65,9 +65,9 @@ def times(backend, engine, format, height, rounds):
     works = {USUAL: usual, FIT: by_rga}
     if engine == "cpu":
         works[FIT] = lambda: vision.fit(vision.Frame.from_array(picture, format), ours)
-        works["resize, convert"] = by_hand(format, picture, theirs, cv2.INTER_LINEAR)
+        works[SCALED_FIRST] = by_hand(format, picture, theirs, cv2.INTER_LINEAR)
         if height == 1080:  # at a third of the size, this gives the same pixels
-            works["pick pixels, convert"] = by_hand(format, picture, theirs, cv2.INTER_NEAREST_EXACT)
+            works[PICKED] = by_hand(format, picture, theirs, cv2.INTER_NEAREST_EXACT)
     usual()
     expected = theirs.numpy()[0, 140:500]
     for name, work in works.items():
@@ -122,6 +122,17 @@ def measure(machine):
         "rga": machine.probe(times, "rknn", "rga", "nv12", "1080", rounds),
         "rga growth": machine.probe(growth, "rknn", "rga"),
     }
+
+
+def table(figures):
+    names = [USUAL, SCALED_FIRST, PICKED, FIT]
+    rows = {f"{case}, by the CPU": taken for case, taken in figures["cpu"].items()} | {
+        "nv12 1080p, by RGA": figures["rga"]
+    }
+    lines = [f"| µs | {' | '.join(names)} |", "|---" + "|--:" * len(names) + "|"]
+    for case, taken in rows.items():
+        lines.append(f"| {case} | {' | '.join(f'{taken[name]:,.0f}' if name in taken else '' for name in names)} |")
+    return "\n".join(lines)
 
 
 def targets(figures):
