@@ -362,4 +362,7 @@ def test_a_mixed_folder_and_a_list():
     assert result["calibration_samples"] == 4
     assert "left out 1 other file" in result["notes"][0]
     assert "nchw.npy seems normalised already" in result["notes"][1]
+    for _ in range(2):  # what it wrote is not taken for calibration
+        again = answer("convert", "m.onnx", "--calibration", folder, "--out", folder / "out", "--force")
+    assert again["calibration_samples"] == 4
     assert answer("convert", "m.onnx", "--calibration", folder / "list.txt", "--force")["calibration_samples"] == 2

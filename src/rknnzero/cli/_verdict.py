@@ -79,7 +79,8 @@ def judge(
     problems = [f"output {output.name!r}: {output.problem}." for output in outputs if output.problem]
     if found and not found["passed"] and not boxes.fault:
         quantised = any(tensor.scale for tensor in description.outputs)
-        problems.append(f"{found['problem']}. {_CALIBRATE if quantised else _SAME_MODEL}.")
+        advice = "" if problems else f" {_CALIBRATE if quantised else _SAME_MODEL}."
+        problems.append(f"{found['problem']}.{advice}")
     elif boxes.fault and not any("lost" in problem for problem in problems):
         problems.append(f"{boxes.fault}.")
     return {

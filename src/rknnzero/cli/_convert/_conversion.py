@@ -22,6 +22,7 @@ from ._handover import MANIFEST, Handover
 from ._plan import Plan, make_names_ascii, make_plan
 from ._request import Request
 
+_BUILD_FILES = {"graph": "onnx", "log": "log", "model": "rknn"}
 _FLOAT16_ERROR = 2**-8  # of an output's largest value: an NPU's float16 strays further than the simulator's
 
 
@@ -35,13 +36,13 @@ def run_conversion(request: Request) -> dict[str, Any]:
         )
     request = request._replace(fit=request.fit or ("letterbox" if plan.head else "stretch"))
     reader = _samples.Reader(plan.graph.inputs, request.fit, request.bgr, request.nchw)
-    calibration = _samples.find(request.calibration, notes) if request.calibration else []
-    checked = _samples.find(request.samples, notes) if request.samples else calibration
+    calibration = _samples.find(request.calibration, request.out, notes) if request.calibration else []
+    checked = _samples.find(request.samples, request.out, notes) if request.samples else calibration
     picture = checked[0][0] if checked and not _samples.is_array(checked[0][0]) else None
 
     stem = os.fsencode(request.model.stem).decode(errors="replace")  # a manifest is UTF-8
     handover = Handover(request, plan, stem, picture)
-    names = [f"{stem}-{soc}{suffix}" for soc in socs for suffix in (".onnx", ".log", ".rknn")] + handover.files
+    names = [f"{stem}-{soc}.{end}" for soc in socs for end in _BUILD_FILES.values()] + handover.files
     read = [
         request.model,
         *filter(None, [request.labels]),
@@ -93,9 +94,6 @@ def run_conversion(request: Request) -> dict[str, Any]:
         "passed": all(build["check"]["passed"] for build in builds),
         "notes": notes + list(dict.fromkeys(note for build in builds for note in build["check"]["notes"])),
     }
-
-
-_BUILD_FILES = {"model": "rknn", "graph": "onnx", "log": "log"}
 
 
 def _check_free(request: Request, names: Sequence[str], read: Sequence[Path]) -> None:

@@ -48,7 +48,7 @@ def recognise(graph: Graph, shapes: Shapes) -> Detector | None:
         return None
     table, *arrays = graph.run(noise(graph.inputs, shapes), [*graph.outputs, *names])
     prototypes = arrays.pop(0) if len(graph.outputs) == 2 else None
-    if table.ndim != 3 or any(array.ndim != 4 for array in arrays) or table.dtype.kind != "f":
+    if table.ndim != 3 or any(array.ndim != 4 for array in arrays) or table.dtype != np.float32:
         return None
     grids: dict[tuple[int, ...], list[tuple[str, NDArray[Any]]]] = {}
     for name, array in zip(names, arrays):

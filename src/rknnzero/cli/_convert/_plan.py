@@ -46,19 +46,18 @@ def make_plan(request: Request, notes: list[str]) -> Plan:
     head, anchors, in_floats = request.head, None, []
     int8 = request.calibration is not None
     cut = bool(detector and not request.keep_outputs and (int8 or not detector.readable_uncut))
+    if detector and head in ("ultralytics", "yolov8"):  # both name the family, whatever becomes of its outputs
+        head = None
     if detector and cut:
         in_floats = _detector.cut(graph, detector)
         graph.set_shapes(shapes)
-        head, anchors = detector.kind, detector.anchors
+        head, anchors = head or detector.kind, detector.anchors
         why = "int8 would lose the scores in its one output" if int8 else "Head cannot read its own output"
         notes.append(f"this detector now ends before its decoding, as a {head} head, because {why}.")
     elif detector and detector.readable_uncut:
-        head = "ultralytics"
-    reader = _read_by_head(graph, shapes[0], head, anchors)
+        head = head or "ultralytics"
     labels = labels or _detector.labels_in(graph)
-    if reader and not head and (reader.kind == "ultralytics" or len(graph.outputs) < 4):
-        reader = None  # rotated boxes, or two plain maps, have such shapes too
-    if reader:
+    if reader := _read_by_head(graph, shapes[0], head, anchors):
         head, labels = reader.kind, labels and _counted(labels, reader.classes, request.labels or request.model)
 
     recorded = bool(labels)
@@ -105,16 +104,16 @@ def _normalisation(
     graph: Graph, request: Request, shapes: Shapes, ultralytics: bool, notes: list[str]
 ) -> tuple[dict[str, list[float]], dict[str, list[float]]]:
     texts = request.std
-    if not (request.mean or texts):
+    if not texts:
         if ultralytics or "ultralytics" in graph.metadata.get("author", "").lower():
             texts = ["255"]
-            notes.append("used --mean 0 --std 255, as Ultralytics' models are trained.")
-        elif any(is_picture(shape) and each.dtype.kind == "f" for each, shape in zip(graph.inputs, shapes)):
+            notes.append("used --std 255, as Ultralytics' models are trained.")
+        elif not request.mean and any(
+            is_picture(shape) and each.dtype.kind == "f" for each, shape in zip(graph.inputs, shapes)
+        ):
             notes.append("without --mean and --std, pixels reach the graph as 0 to 255. For 0 to 1, add --std 255.")
-    mean, std = (
-        _options.by_channel("--mean", graph.inputs, request.mean),
-        _options.by_channel("--std", graph.inputs, texts),
-    )
+    mean = _options.by_channel("--mean", graph.inputs, request.mean)
+    std = _options.by_channel("--std", graph.inputs, texts)
     if any(len(values) == 3 and max(values) < 1 for values in std.values()):
         notes.append("--mean and --std apply to pixels from 0 to 255. If yours are for 0 to 1, multiply both by 255.")
     return mean, std
@@ -134,7 +133,8 @@ def _read_by_head(graph: Graph, shapes: Shapes, kind: str | None, anchors: list[
         if kind:
             raise
         return None
-    return head
+    # Rotated boxes have the shape of Ultralytics' one output, and any two maps that of a split head.
+    return head if kind or len(arrays) >= 4 or head.kind == "retinaface" else None
 
 
 def _counted(labels: Sequence[str], classes: int, origin: Path) -> list[str]:

@@ -64,7 +64,8 @@ class Reader(NamedTuple):
         fed = as_fed(shape)
         if isinstance(value, vision.Frame):
             if not is_picture(shape):
-                raise rz.InputError(f"{file} is a picture, and input {about.name!r} takes {dims(shape)}. Give arrays")
+                advice = "Give arrays, or if that is a picture with its channels last, its --std"
+                raise rz.InputError(f"{file} is a picture, and input {about.name!r} takes {dims(shape)}. {advice}")
             return np.broadcast_to(self._fitted(value, shape), (1, *fed))
         value = np.asarray(value)
         if value.dtype.kind not in ("biuf" if about.dtype.kind == "f" else "biu") or not np.isfinite(value).all():
@@ -109,12 +110,12 @@ def spread(items: Sequence[Any], most: int) -> list[Any]:
     return [items[k * len(items) // most] for k in range(most)] if len(items) > most else list(items)
 
 
-def find(place: Path, notes: list[str]) -> list[list[Path]]:
+def find(place: Path, out: Path, notes: list[str]) -> list[list[Path]]:
     """The files of each sample: from a folder and those in it, one file, or a list like the toolkit's dataset.txt."""
     if not place.exists():
         raise rz.InputError(f"{place} does not exist. Give a folder of pictures, or of .npy or .npz files")
     if place.is_dir():
-        found = _in_folder(place, notes)
+        found = _in_folder(place, out, notes)
     elif place.suffix.lower() == ".txt":
         found = [_on_line(line, place) for line in vision.read_labels(place) if line]
     else:
@@ -124,10 +125,10 @@ def find(place: Path, notes: list[str]) -> list[list[Path]]:
     return spread(found, MOST_FILES)
 
 
-def _in_folder(folder: Path, notes: list[str]) -> list[list[Path]]:
+def _in_folder(folder: Path, out: Path, notes: list[str]) -> list[list[Path]]:
     files = []
     for above, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if not name.startswith(".")]
+        folders[:] = [name for name in folders if name[0] != "." and Path(above, name).resolve() != out.resolve()]
         files += [Path(above, name) for name in names if not name.startswith(".")]
     found = [[file] for file in sorted(files) if file.suffix.lower() in (*_PICTURES, *_ARRAYS)]
     others = sorted({file.suffix.lower() or file.name for file in files} - {*_PICTURES, *_ARRAYS})
