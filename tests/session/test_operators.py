@@ -171,7 +171,6 @@ def test_a_model_that_crashes_the_runtime_at_load_is_refused(on):
         (TWO, {"cstBlend": blend}, rz.UnsupportedError, "needs the custom operator cstHalves"),
         (TWO, {**BOTH, "cstOther": blend}, rz.InputError, "no operator 'cstOther'"),
         (TWO, {**BOTH, "Sigmoid": np.tanh}, rz.UnsupportedError, "standard operator"),
-        (models.path("cpu_only_fp16"), {"cstBlend": blend}, rz.InputError, "are not cstBlend"),
         (models.path("cpu_only_batch_i8"), BOTH, rz.UnsupportedError, "rknn_batch_size"),
         (TANH, {"cstScaledTanh": 3}, rz.InputError, "operators maps"),
         (TANH, [scaled_tanh], rz.InputError, "operators maps"),
@@ -182,6 +181,17 @@ def test_a_model_that_crashes_the_runtime_at_load_is_refused(on):
 def test_what_is_refused_at_load(able, model, operators, kind, message):
     with pytest.raises(kind, match=message):
         rz.Session(model, backend=able, operators=operators)
+
+
+def test_a_model_without_any_ignores_them(able):
+    with rz.Session(models.path("cpu_only_fp16"), backend=able, operators=BOTH) as session:
+        models.check(session, "cpu_only_fp16")
+
+
+def test_the_runtime_judges_names_that_the_file_does_not_list():
+    pytest.importorskip("onnx")
+    with pytest.raises(rz.InputError, match="are not cstOther"):
+        rz.Session(models.case("dynamic_operator"), backend="mock", operators={"cstOther": blend})
 
 
 def test_weights_are_not_shared(able):

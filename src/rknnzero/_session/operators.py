@@ -104,29 +104,27 @@ class Operators:
                 raise self._errors.pop()
 
     def _watch(self, entry: Any, name: str, init: Any, compute: Any) -> None:
-        """Runtime 1.6.0 never writes a node's constant inputs. A mark that is still there at a run shows them."""
-        refusals: list[int] = []  # the runtime ignores what `init` returns
+        """Runtime 1.6.0 leaves a node's constant inputs unwritten. A mark that is still there at a run shows them."""
+        # What stands against every run. The runtime ignores the result of `init`, and a mark lasts for one run.
+        lasting: list[Callable[[], Error]] = []
 
         def start(context: Any, inputs: Any, count: int, *outputs: Any) -> int:
             if init and (code := init(context, inputs, count, *outputs)):
-                refusals.append(code)
-                raise DeviceError(f"the init of operator {name} returned {code}", code=code)
+                lasting.append(lambda: DeviceError(f"the init of operator {name} returned {code}", code=code))
+                raise lasting[0]()
             for k in range(count):
                 if first := _first_word(inputs[k]):
                     first[0] = _UNWRITTEN
             return 0
 
         def run(context: Any, inputs: Any, count: int, *outputs: Any) -> int:
+            for k in range(0 if lasting else count):
+                if (first := _first_word(inputs[k])) and first[0] == _UNWRITTEN:
+                    lasting.append(functools.partial(_unwritten, name, node_name(inputs[k])))
+            if lasting:
+                raise lasting[0]()
             if self._errors:
                 return -1
-            if refusals:
-                raise DeviceError(f"the init of operator {name} returned {refusals[0]}", code=refusals[0])
-            for k in range(count):
-                if (first := _first_word(inputs[k])) and first[0] == _UNWRITTEN:
-                    raise UnsupportedError(
-                        f"the runtime does not give operator {name} its input {node_name(inputs[k])!r}, as happens to "
-                        "constants. Make it an attribute or an input of the model, or keep it in the function"
-                    )
             if code := compute(context, inputs, count, *outputs):
                 raise DeviceError(f"operator {name} returned {code}", code=code)
             return 0
@@ -138,6 +136,13 @@ class Operators:
     def _note(self, kind: object, error: BaseException, traceback: Any) -> None:
         if not self._errors:
             self._errors.append(error.with_traceback(traceback))
+
+
+def _unwritten(operator: str, tensor: str) -> Error:
+    return UnsupportedError(
+        f"the runtime does not give operator {operator} its input {tensor!r}, as happens to constants. "
+        "Make it an attribute or an input of the model, or keep it in the function"
+    )
 
 
 def _first_word(tensor: Any) -> Any:

@@ -104,7 +104,7 @@ class OperatorGraph:
             if not _is_custom(node) and constants.issuperset(_inputs([node])):
                 constants.update(node.output)
         custom = [node for node in graph.node if _is_custom(node)]
-        if {node.op_type for node in custom} != operators.keys():
+        if custom and {node.op_type for node in custom} != operators.keys():
             raise Refused(c.RKNN_ERR_FAIL)
         self.nodes = {node.output[0]: Node(node, operators[node.op_type], constants) for node in custom}
 
