@@ -1,6 +1,7 @@
 """The models of tests/cases: each once showed a fault, and not all of them load on every runtime."""
 
 import numpy as np
+from onnx import TensorProto
 
 from .graph import Input, Model
 
@@ -37,7 +38,8 @@ def thirty_five_states():
     m = Model("thirty_five_states", [Input("x", [1, 8, 16], "float"), *counters, *states], False)
     m.output(m.op("MatMul", "x", m.normal((16, 16), 1), out="y"))
     for counter in counters:
-        _count(m, counter.name)
+        more = m.op("Add", m.op("Cast", counter.name, to=TensorProto.FLOAT), m.const([1]))  # see `int64_add`
+        m.output(m.op("Cast", more, to=TensorProto.INT64, out=f"new_{counter.name}"))
     for state in states:
         _decay(m, state.name)
     return m

@@ -13,6 +13,7 @@ from tokenizers import Tokenizer
 import rknnzero as rz
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
+FAILING_RULE = "fuse_exmatmul_add_mul_exsoftmax13_exmatmul_to_sdpa"  # toolkit 2.3.2 raises in it
 SENTENCES = [
     "A cat sleeps.",
     "The camera sends thirty frames in each second to the board.",
@@ -23,7 +24,7 @@ settings = json.loads(Path(hf_hub_download(REPOSITORY, "tokenizer.json")).read_b
 Path("tokenizer.json").write_text(json.dumps({**settings, "padding": None}))
 tokenizer = Tokenizer.from_file("tokenizer.json")
 graph = shutil.copy(hf_hub_download(REPOSITORY, "onnx/model.onnx"), "minilm.onnx")
-model = compiled(graph, dynamic_input=[[[1, length]] * 3 for length in (16, 32)])
+model = compiled(graph, dynamic_input=[[[1, length]] * 3 for length in (16, 32)], disable_rules=[FAILING_RULE])
 reference, errors, lengths = onnxruntime.InferenceSession(graph), [], []
 with rz.Session(model) as session:
     for tokens in map(tokenizer.encode, SENTENCES):
