@@ -13,7 +13,7 @@ from support import models
 from support.spy import Spy
 
 TABLE = Path(__file__).resolve().parents[2] / "docs" / "c-api.md"
-REAL, MOCK, UNUSED = "real runtime", "mock only", "unused"
+REAL, NEWER, MOCK, UNUSED = "real runtime", "runtime 1.6.0", "mock only", "unused"
 ALLOCATION_FLAGS = [name for name in SINCE if name.startswith(("RKNN_FLAG_MEMORY_", "RKNN_MEM_FLAG_"))]
 INIT_FLAGS = [name for name in SINCE if name.startswith("RKNN_FLAG_") and name not in ALLOCATION_FLAGS]
 QUERIES = [name for name in SINCE if name.startswith("RKNN_QUERY_") and name != "RKNN_QUERY_CMD_MAX"]
@@ -23,7 +23,7 @@ FUNCTIONS = [name for name in SINCE if name.startswith("rknn_")]
 def documented():
     found = {}
     for names, status, note in re.findall(r"^\| (`.*`) \| (.*?) \| (.*?) ?\|$", TABLE.read_text(), re.MULTILINE):
-        assert status in (REAL, MOCK, UNUSED)
+        assert status in (REAL, NEWER, MOCK, UNUSED)
         assert note, f"{names} needs its use, or the reason why it has none"
         for name in re.findall(r"`(\w+)`", names):
             assert name not in found
@@ -70,6 +70,7 @@ def tour(backend):
     for feature in [
         lambda: run(external="all", cores=1, priority="low"),
         lambda: run(external="scratch", priority="medium"),
+        lambda: run(copying=True),
         lambda: run(gpu_fallback=True),
         lambda: run(sram="shared"),
         lambda: run(flush_inputs=False, flush_outputs=False, input_dtypes="native"),
@@ -111,8 +112,8 @@ def test_every_function_query_and_flag_is_used_or_has_a_reason():
 
 @pytest.mark.emulated
 def test_what_is_said_to_have_run_on_the_real_runtime_does():
-    claimed = {name for name, status in documented().items() if status == REAL}
     with rz.Session(models.path("cpu_only_i8"), backend="rknn") as session:
-        is_the_tested_version = session.versions.runtime.startswith("1.5.2")
+        statuses = {"1.5.2": [REAL], "1.6.0": [REAL, NEWER]}.get(session.versions.runtime.split()[0], [])
+    claimed = {name for name, status in documented().items() if status in statuses}
     used = tour("rknn")
-    assert used == claimed if is_the_tested_version else used > {"rknn_run"}
+    assert used == claimed if statuses else used > {"rknn_run"}
