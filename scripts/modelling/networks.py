@@ -1,4 +1,4 @@
-"""Models with state, several lengths or custom operators. All run on the CPU, so the emulated board computes them."""
+"""Models with state, several lengths or custom operators. Their layers are on the CPU, for the emulated board."""
 
 import numpy as np
 from onnx import helper
@@ -51,6 +51,7 @@ def dynamic_state():
 
 
 def three_lengths():
+    """Runtimes 1.5.2 and 1.6.0 crash at load."""
     inputs = [Input("ids", [1, "length"], "ids"), Input("mask", [1, "length"], "float")]
     sets = [[[1, length]] * 2 for length in (32, 8, 16)]
     m = OnCpu("three_lengths", inputs, False, {"dynamic_input": sets})

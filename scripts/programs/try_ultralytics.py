@@ -2,7 +2,9 @@
 
 import ast
 import contextlib
+import importlib
 import os
+import platform
 import sys
 
 import onnx
@@ -11,11 +13,13 @@ from common import LAUNCH, compiled
 from detectors import PIXELS, compare, exported
 from posing import pose_as_rk3588
 
-if sys.argv[1] != "launched":
-    os.execv(sys.executable, [*LAUNCH, __file__, "launched", *sys.argv[1:]])
-pose_as_rk3588()
-weights, picture = sys.argv[2:]
+weights, picture, *launched = sys.argv[1:]
 graph = exported(weights)
+if not launched:
+    os.execv(sys.executable, [*LAUNCH, __file__, weights, picture, "launched"])
+importlib.import_module("torchvision")  # while the machine has its true name
+platform.machine = lambda: "aarch64"
+pose_as_rk3588()
 compiled(graph, **PIXELS)
 metadata = {entry.key: entry.value for entry in onnx.load(graph).metadata_props}
 for key, value in metadata.items():

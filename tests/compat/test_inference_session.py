@@ -64,8 +64,16 @@ def test_equal_sides_are_not_taken_for_nhwc_and_outputs_come_as_asked(backend):
     np.testing.assert_equal(session.run(["new_k", "y"], feed), [expected["new_k"], expected["y"]])
 
 
-def test_dynamic_shapes(backend):
-    session = InferenceSession(models.case("three_lengths"), backend=backend)
+def test_dynamic_pictures(backend):
+    session = InferenceSession(models.path("cpu_only_dynamic_fp16"), backend=backend)
+    for prefix in ("shape1_", "shape0_"):
+        feed, expected = stored("cpu_only_dynamic_fp16", prefix)
+        models.assert_close(session.run(None, feed), expected)
+
+
+def test_dynamic_lengths():
+    pytest.importorskip("onnxruntime")
+    session = InferenceSession(models.case("three_lengths"), backend="mock")
     assert session.get_inputs()[0] == ("ids", [1, "ids_1"], "tensor(int64)")
     for length in (8, 32):
         rows, gate = session.run([], {"ids": [[3] * length], "mask": [[0] * length]})
