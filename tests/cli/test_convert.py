@@ -76,6 +76,7 @@ def deployable(folder):
     return manifest
 
 
+@slow
 def test_an_int8_detector_keeps_its_scores_and_is_ready_to_deploy(either):
     exports.detector("d.onnx")
     result = answer("convert", "d.onnx", "--soc", "RK3588S", "--soc", "rk3566", "--calibration", pictures())
@@ -239,6 +240,7 @@ def test_common_failures_give_the_cause(either, node, opset, words):
         ("9", "", 3, "memory ran out"),
         ("raise", "", 2, "ValueError: it went wrong"),
         ("raise", "E build: The input 0 of NonZero('y') need to be constant!", 2, "NonZero gives at 'y' depends"),
+        ("raise", "Current target_platform(rv1106) not support do_quantization = False!", 2, "only int8"),
         ("raise", "ImportError: this needs the real PyTorch: torch.cat", 3, "-m pip install torch"),
     ],
 )

@@ -25,7 +25,7 @@ _FINE_STEP = 1 / 64  # at which probabilities still serve
 _FEWEST_LEVELS = 16  # that a part needs for a step to count as mere rounding
 
 _CALIBRATE = "Calibrate with more inputs like the real ones, or convert as float16"
-_SAME_MODEL = "Check that the reference is this very model, and run `rknnzero doctor MODEL` on the board"
+_SAME_MODEL = "Check that the reference is this very model. On a board, run `rknnzero doctor MODEL`"
 
 
 class Trial(NamedTuple):
@@ -184,7 +184,8 @@ class _Output:
             what = f"it is {figures.gain:.3g} times as large as the reference"
         else:
             what = f"its cosine is {figures.cosine:.6g}, below {limits.min_cosine:g}"
-        return f"{what}. {_CALIBRATE if scale and figures.cosine > 0.5 else _SAME_MODEL}"
+        advice = [_SAME_MODEL] * (not scale or figures.cosine < 0.5) + [_CALIBRATE] * bool(scale)
+        return ". ".join([what, *advice])
 
     def result(self) -> dict[str, Any]:
         return {

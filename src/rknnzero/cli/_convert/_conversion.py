@@ -82,7 +82,7 @@ def run_conversion(request: Request) -> dict[str, Any]:
         notes.append(f"the labels are too long to record in the model. Give --labels {request.out / handover.labels}")
     return {
         "source": request.model,
-        "dtype": "int8" if calibration else "float16",
+        "dtype": _dtype(description, bool(calibration)),
         "calibration_samples": count,
         "shapes": [dict(zip(inputs, shapes)) for shapes in plan.shapes],
         "batch": request.batch,
@@ -94,6 +94,12 @@ def run_conversion(request: Request) -> dict[str, Any]:
         "passed": all(build["check"]["passed"] for build in builds),
         "notes": notes + list(dict.fromkeys(note for build in builds for note in build["check"]["notes"])),
     }
+
+
+def _dtype(description: rz.ModelDescription, calibrated: bool) -> str:
+    """--set may choose another type, and a graph may come quantised."""
+    stated = [tensor.dtype for tensor in description.inputs + description.outputs if tensor.scale and tensor.dtype]
+    return stated[0] if stated else "int8" if calibrated else "float16"
 
 
 def _check_free(request: Request, names: Sequence[str], read: Sequence[Path]) -> None:

@@ -133,8 +133,7 @@ def _read_by_head(graph: Graph, shapes: Shapes, kind: str | None, anchors: list[
         if kind:
             raise
         return None
-    # Rotated boxes have the shape of Ultralytics' one output, and any two maps that of a split head.
-    return head if kind or len(arrays) >= 4 or head.kind == "retinaface" else None
+    return head if kind or head.kind != "ultralytics" else None  # rotated boxes have that shape too
 
 
 def _counted(labels: Sequence[str], classes: int, origin: Path) -> list[str]:

@@ -86,7 +86,7 @@ class Reader(NamedTuple):
         canvas = rz.mock.declare({"picture": picture}, {"nothing": (1, 1)})
         with rz.Session(canvas, backend=rz.mock.MockRuntime(), input_dtypes="uint8") as session:
             vision.fit(frame, session.inputs[0], mode=self.fit, order="bgr" if self.bgr else "rgb", engine="cpu")
-            pixels: NDArray[Any] = session.inputs[0].numpy().astype(np.uint8)
+            pixels: NDArray[np.uint8] = session.inputs[0].numpy().astype(np.uint8)
         return pixels
 
 

@@ -107,12 +107,15 @@ def failure(log: str, status: int, graph: Graph, python: Python, where: Path) ->
             f"in {graph.path}, the shape that the operator {found[1]} gives at {found[2]!r} depends on the data, which "
             f"the toolkit does not support. End the graph before it, and do the rest in NumPy. {see}"
         )
+    if found := re.search(r"target_platform\((\w+)\) not support do_quantization = False", log):
+        return rz.InputError(f"{found[1]} runs only int8 models. Add --calibration with a folder of pictures or arrays")
     if NEEDS_TORCH in log:
         command = shlex.join([python.path, "-m", "pip", "install", "torch"])
         return rz.UnsupportedError(f"for this model the toolkit needs PyTorch; a CPU build will do. Run: {command}")
     lines = log.splitlines()
     errors = [line for line in lines if re.match(r"E \w+:|[\w.]*(Error|Exception)\b", line) and "Traceback" not in line]
-    said = "".join(f"\n  {line[:400]}" for line in dict.fromkeys((errors or lines)[-4:]))
+    last = {line.partition(": ")[2] or line: line for line in (errors or lines)[-4:]}  # it says each thing twice
+    said = "".join(f"\n  {line[:800]}" for line in last.values())
     if status < 0:
         hint = (
             "Probably memory ran out"
@@ -126,4 +129,6 @@ def failure(log: str, status: int, graph: Graph, python: Python, where: Path) ->
             f"{python.path} cannot import the toolkit. Unset RKNNZERO_TOOLKIT to have one built, or install "
             f"rknn-toolkit2 there. {see}{said}"
         )
+    if "E config:" in log:
+        return rz.InputError(f"the toolkit refuses its configuration. Check --set and --soc. {see}{said}")
     return rz.InputError(f"the toolkit failed on {graph.path} while {steps[-1]}. {see}{said}")

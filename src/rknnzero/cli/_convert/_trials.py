@@ -84,4 +84,6 @@ def _noise(plan: Plan, shapes: Shapes) -> Iterator[Sample]:
             pixels = is_picture(shape) and (each.name in plan.mean or each.name in plan.std)
             values = sample[position].astype(np.float32)
             sample[position] = (values * 255).astype(np.uint8) if pixels else values
+        elif each.dtype == np.uint8:
+            sample[position] = np.random.default_rng(0).integers(0, 256, as_fed(shape), np.uint8)
     yield sample
