@@ -76,8 +76,8 @@ class Reader(NamedTuple):
         value = value if keeps_pixels else value.astype(np.float32 if about.dtype.kind == "f" else about.dtype)
         for layout in [shape] if self.nchw else [fed, shape]:
             if value.size and _long(layout) in (_long(value.shape), _long(value.shape[1:])):
-                stack = value.reshape(-1, *layout)
-                return stack if layout is fed else np.moveaxis(stack, 2, -1) if len(shape) == 4 else stack
+                stack = np.asarray(value).reshape((-1, *layout))
+                return stack if layout is fed else stack.transpose(0, 1, 3, 4, 2)
         raise OtherShapeError(f"{file} holds {dims(value.shape)}, and input {about.name!r} takes {dims(fed)}")
 
     def _fitted(self, frame: vision.Frame, shape: Shape) -> NDArray[Any]:
