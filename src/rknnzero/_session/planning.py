@@ -79,7 +79,14 @@ def plan_model(loaded: Loaded) -> ModelPlans:
         return plans if len({plan.zero_copy for plan in plans}) == 1 else output(k, "repacked")
 
     every_input = [plan for plans in inputs for plan in plans]
-    route = choose_route(options.copying, context.traits, description.batch_size, every_input, answers[0][2])
+    route = choose_route(
+        options.copying,
+        context.traits,
+        description.batch_size,
+        every_input,
+        answers[0][2],
+        has_operators=bool(options.operators),
+    )
     mode = "float32" if options.float_outputs else NATIVE if route is Route.BOUND else "repacked"
     outputs = [output(k, mode) for k in range(counts.n_output)]
     may_swap = route is Route.BOUND and not description.dynamic and description.batch_size == 1

@@ -20,7 +20,13 @@ class Route(enum.Enum):
 
 
 def choose_route(
-    copying: bool | None, traits: Traits, batch: int, inputs: Sequence[Plan], outputs: Sequence[Attr]
+    copying: bool | None,
+    traits: Traits,
+    batch: int,
+    inputs: Sequence[Plan],
+    outputs: Sequence[Attr],
+    *,
+    has_operators: bool = False,
 ) -> Route:
     """Unless the user has chosen, a session copies if binding its tensors is not known to be right."""
     stack = (
@@ -35,6 +41,8 @@ def choose_route(
     # Every runtime that was tried crashes on copying anything but pictures into a batch model.
     calls_break = batch > 1 and (traits.garbles_copied_batches or not all(is_picture(plan.attr) for plan in inputs))
     calls_break |= any(attr.type == c.RKNN_TENSOR_INT32 for attr in outputs)  # they copy none of it, and return 0
+    # With custom operators, 1.6.0 leaks the inputs and outputs of a context that never bound them.
+    calls_break |= has_operators and not stack
     route = Route.BOUND if not copying else Route.STAGED if calls_break else Route.COPIED
     if stack and route is not Route.COPIED and traits.binds_padded_stacks is False:
         raise UnsupportedError(
