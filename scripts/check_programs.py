@@ -16,7 +16,7 @@ from pathlib import Path
 from _environment import CACHE, PIP_INSTALL, ROOT, environment, run_or_exit
 
 HERE = Path(__file__).resolve().parent / "programs"
-LIGHT = ("venv-programs", ".[mock]", "rapidocr-onnxruntime==1.4.4", "tokenizers", "huggingface_hub")
+LIGHT = ("venv-programs", ".[mock]", "rapidocr-onnxruntime==1.4.4", "tokenizers<1", "huggingface_hub")
 FRIGATES = ("pydantic", "ruamel.yaml", "peewee", "unidecode", "py3nvml", "titlecase")
 WITH_TORCH = ("venv-programs-torch", ".[mock]", "ultralytics", "onnxslim", *FRIGATES)
 # By name: its environment, and the options that it needs.

@@ -1,8 +1,6 @@
 """MiniLM through `pad=`, against onnxruntime on sentences that are not padded."""
 
-import json
 import shutil
-from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -20,9 +18,8 @@ SENTENCES = [
     "Nobody had expected that the small computer on the shelf would read every number plate in the street by night.",
 ]
 
-settings = json.loads(Path(hf_hub_download(REPOSITORY, "tokenizer.json")).read_bytes())
-Path("tokenizer.json").write_text(json.dumps({**settings, "padding": None}))
-tokenizer = Tokenizer.from_file("tokenizer.json")
+tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
+tokenizer.no_padding()
 graph = shutil.copy(hf_hub_download(REPOSITORY, "onnx/model.onnx"), "minilm.onnx")
 model = compiled(graph, dynamic_input=[[[1, length]] * 3 for length in (16, 32)], disable_rules=[FAILING_RULE])
 reference, errors, lengths = onnxruntime.InferenceSession(graph), [], []

@@ -105,7 +105,7 @@ def test_bad_calls(backend):
     session, (feed, _) = InferenceSession(IMAGE, backend=backend), stored("cpu_only_image_i8")
     ((name, image),) = feed.items()
     for arguments, message in [
-        ((None, {name: image.astype(np.uint8)}), r"takes tensor\(float\), and got uint8"),
+        ((None, {name: np.zeros_like(image, np.uint8)}), r"takes tensor\(float\), and got uint8"),
         ((None, {name: image.transpose(0, 2, 3, 1)}), "not compiled for"),
         ((None, {name: image[:0]}), "not compiled for"),
         ((None, {name: None}), "got object"),

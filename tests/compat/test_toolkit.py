@@ -87,13 +87,17 @@ sys.exit(3)
 """
 
 
+@pytest.mark.slow
 def test_an_unchanged_program_and_its_children_get_the_drop_ins(tmp_path):
     done = launch(tmp_path / "app.py", "--help", "a b", path=write(tmp_path, {"app.py": PROGRAM}))
     assert done.stdout == "__main__ ['--help', 'a b'] rknnzero.compat 2.5.0\nrknnzero.compat\n", done.stderr
     assert done.returncode == 3
 
 
+@pytest.mark.slow
 def test_the_launcher_replaces_the_toolkit_only_if_asked(tmp_path):
     path = write(tmp_path, TOOLKIT)
     assert launch("-c", WHOSE, path=path).stdout == "rknn.api\n"
+    child = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {WHOSE!r}], cwd={str(tmp_path)!r})"
+    assert launch("-c", child, path=os.environ.get("PYTHONPATH", "")).stdout == "rknn.api\n"
     assert launch("--replace-toolkit", "-c", WHOSE, path=path).stdout == "rknnzero.compat\n"
