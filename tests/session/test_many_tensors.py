@@ -4,6 +4,7 @@ import contextlib
 import gc
 import os
 import resource
+import sys
 
 import numpy as np
 import pytest
@@ -90,3 +91,59 @@ def test_a_native_input_to_which_the_runtime_adds_dimensions(backend):
     with rz.Session(models.case("native_3d"), backend=backend, input_dtypes="native") as session:
         assert session.inputs[0].shape == (2, 1, 32)
         assert session.run(np.zeros((2, 1, 32), np.float16))[0].shape == (2, 1, 32)
+
+
+def wide_session(count):
+    inputs, outputs = ({f"{letter}{k}": (1, 8) for k in range(count)} for letter in "xy")
+    model = rz.mock.declare(inputs, outputs, lambda *x: x, soc="rk3588")
+    return rz.Session(model, backend=(mock := rz.mock.MockRuntime())), rz.memory.default_source(mock)
+
+
+def lines_run_by(work):
+    """Outside the mock, whose cost a board does not have."""
+    count, mock = 0, os.path.dirname(rz.mock.__file__)
+
+    def trace(frame, event, argument):
+        nonlocal count
+        count += 1
+        return None if frame.f_code.co_filename.startswith(mock) else trace
+
+    before = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        work()
+    finally:
+        sys.settrace(before)
+    return count
+
+
+def test_binding_every_tensor_to_fresh_memory_costs_their_number():
+    def cost(count):
+        session, source = wide_session(count)
+        tensors = [*session.inputs, *session.outputs]
+
+        def bind_all():
+            block = source.allocate(64 * len(tensors))
+            for place, tensor in enumerate(tensors):
+                tensor.bind(block.slice(64 * place, 64))
+
+        with session:
+            bind_all()
+            return lines_run_by(bind_all)
+
+    assert cost(64) < 4.4 * cost(16)
+
+
+def test_no_name_is_searched_for():
+    class Name(str):
+        __hash__ = str.__hash__
+
+        def __eq__(self, other):
+            compared.append(other)
+            return str.__eq__(self, other)
+
+    compared, (session, _) = [], wide_session(50)
+    with session:
+        results = session.run({Name(f"x{k}"): np.full((1, 8), k, np.float32) for k in range(50)})
+        assert [results[Name(f"y{k}")][0, 0] for k in range(50)] == list(range(50))
+    assert len(compared) < 10 * 50

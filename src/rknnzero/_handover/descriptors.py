@@ -18,6 +18,8 @@ from ..memory._mapping import CACHE_LINE, Lease, Mapping
 _MOST_IDLE = 256
 _IDLE_PER_TENSOR = 4  # in a model that has so many that this is more
 
+_Place = tuple[Mapping, int]  # and an offset in it
+
 
 class Descriptor:
     """Keeps its memory mapped: the runtime would mistake a new buffer at the same address for this one."""
@@ -49,10 +51,12 @@ class Descriptors:
         self, context: Context, before_destroying: Callable[[], object] = lambda: None, tensors: int = 0
     ) -> None:
         self._most_idle = max(_MOST_IDLE, _IDLE_PER_TENSOR * tensors)
+        # A tensor keeps up to two in use. The third leaves room, so that binding every tensor costs one search.
+        self._most = self._most_idle + 3 * tensors
         self._before_destroying = before_destroying
         # Not the context itself, which a pending sweep must not keep alive.
         self._runtime, self._handle, self._guard = context.runtime, context.handle, context.guard
-        self._known: dict[tuple[Mapping, int], Descriptor] = {}
+        self._known: dict[_Place, Descriptor] = {}
 
     def serves_another(self, buffer: Buffer, tensor: str) -> bool:
         """Whether another tensor is bound at that very place, so that this one cannot be."""
@@ -71,13 +75,13 @@ class Descriptors:
             self._destroy(key)
             descriptor = None
         if descriptor is None:
-            if len(self._known) >= self._most_idle:
+            if len(self._known) >= self._most:
                 for oldest in [key for key, known in self._known.items() if not known.users][: -self._most_idle + 1]:
                     self._destroy(oldest)
             descriptor = self._known[key] = Descriptor(self._runtime, self._handle, buffer, size)
             descriptor.tensor = tensor
         if descriptor.root() is None:
-            descriptor.root = weakref.ref(mapping.root_lease(), functools.partial(_sweep, weakref.ref(self)))
+            descriptor.root = weakref.ref(mapping.root_lease(), functools.partial(_sweep, weakref.ref(self), key))
         descriptor.users += 1
         return descriptor
 
@@ -95,23 +99,23 @@ class Descriptors:
         for key in list(self._known):
             self._destroy(key)
 
-    def sweep(self) -> None:
-        """Drop those whose buffers have all closed. It may be called from a finalizer."""
-        self._guard.defer(self._drop_orphans)
+    def sweep(self, key: _Place) -> None:
+        """Drop that one, since its buffers have all closed. It may be called from a finalizer."""
+        self._guard.defer(functools.partial(self._drop_orphan, key))
 
-    def _drop_orphans(self) -> None:
-        for key, descriptor in list(self._known.items()):
-            if not descriptor.users and descriptor.root() is None:
-                self._destroy(key)
+    def _drop_orphan(self, key: _Place) -> None:
+        descriptor = self._known.get(key)
+        if descriptor and not descriptor.users and descriptor.root() is None:
+            self._destroy(key)
 
-    def _destroy(self, key: tuple[Mapping, int]) -> None:
+    def _destroy(self, key: _Place) -> None:
         self._before_destroying()
         self._runtime.rknn_destroy_mem(self._handle, self._known.pop(key).pointer)
 
 
-def _sweep(cache: weakref.ref[Descriptors], _dead_lease: object) -> None:
+def _sweep(cache: weakref.ref[Descriptors], key: _Place, _dead_lease: object) -> None:
     if descriptors := cache():
-        descriptors.sweep()
+        descriptors.sweep(key)
 
 
 def lasting_descriptor(context: Context, buffer: Buffer) -> Any:

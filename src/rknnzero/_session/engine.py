@@ -27,7 +27,7 @@ from ..memory._buffer import Buffer, may_view_a_buffer, place_of, revoke
 from .arrangements import Arrangement, Arrangements
 from .binder import Binder
 from .copier import Copier
-from .foreign import check_apart, check_memory
+from .foreign import Occupancy, check_memory
 from .loading import Loaded
 from .placement import fds_to_bind, place_tensors, replacement
 from .planning import plan_model
@@ -48,9 +48,9 @@ _UNSHARED = contextlib.nullcontext()
 
 
 def given_values(arrays: tuple[Any, ...], names: tuple[str, ...], slots: list[Slot]) -> dict[int, Any]:
-    bound = [position for position, slot in enumerate(slots) if slot.is_foreign]
+    bound = {position for position, slot in enumerate(slots) if slot.is_foreign}
     values = by_position(arrays, names, bound)
-    for position in bound:
+    for position in sorted(bound):
         if position in values:
             raise StateError(
                 f"input {names[position]!r} is still bound to a foreign buffer, which run() will not overwrite. "
@@ -228,6 +228,7 @@ class Engine:
         code = None
         try:  # putting off Ctrl-C would cost more than all the rest
             self._ready = False
+            self._occupancy.moved.add(slot)
             if first:
                 for step in first:
                     step()
@@ -260,7 +261,8 @@ class Engine:
         part = buffer.slice(0, min(buffer.size, slot.bind_size))
         if buffer is not slot.own_buffer:
             check_memory(part, slot, loaded)
-            check_apart(part, slot, self.inputs, self.outputs, self._scratch.buffer if self._scratch else None)
+            self._occupancy.check_apart(part, slot)
+        self._occupancy.moved.add(slot)
         # Lines left dirty by the buffer's last user must not land on the NPU's result.
         flushes = [] if slot.is_input else self._caches.steps([Range.of(part, part.size)])
         for step in flushes:
@@ -349,6 +351,7 @@ class Engine:
             self._scratch = Scratch(loaded, self._caches, self._descriptors, shared=shares_scratch)
         slots = self.inputs + self.outputs
         place_tensors(loaded, slots)
+        self._occupancy = Occupancy(slots, self._scratch.buffer if self._scratch else None)
         check_spare_fds(fds_to_bind(slots), "binding this model's tensors")
         for step in self._caches.steps(
             Range.of(slot.own_buffer, slot.own_buffer.size) for slot in self.outputs if slot.own_buffer

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from .._errors import InputError
 from .._handover.descriptors import check_reachable
 from ..memory._buffer import Buffer, mapping_of
 from .loading import Loaded
 from .slot import Contents, Slot
+
+_OWN, _BOUND = 0, 1  # the rows of an `Occupancy`
 
 
 def check_contents(name: str, ours: Contents, theirs: Contents | None, row_pitch: int | None) -> None:
@@ -30,13 +34,31 @@ def check_memory(buffer: Buffer, slot: Slot, loaded: Loaded) -> None:
     mapping_of(buffer).syncs_ranges(loaded.context.backend.kernel)  # refuses what is no dma-buf
 
 
-def check_apart(buffer: Buffer, slot: Slot, inputs: list[Slot], outputs: list[Slot], scratch: Buffer | None) -> None:
-    """Only two inputs may be bound to the same memory, since the NPU writes neither."""
-    others = [(other.bound_slice, other.plan.name) for other in outputs if other is not slot]
-    others += [(other.own_buffer, other.plan.name) for other in inputs + outputs if other is not slot]
-    if not slot.is_input:
-        others += [(other.bound_slice, other.plan.name) for other in inputs]
-    start, end = buffer.address, buffer.address + slot.least_size
-    for other, name in [*others, (scratch, "the scratch memory")]:
-        if other and (address := other.address) < end and start < address + other.size:
+class Occupancy:
+    """The addresses that a session uses, in a table, so that a bind is compared with all of them in one step."""
+
+    def __init__(self, slots: list[Slot], scratch: Buffer | None) -> None:
+        self.moved = set(slots)  # whoever gives a slot other memory adds it here
+        self._columns = {slot: column for column, slot in enumerate(slots)}
+        self._names = [*(slot.plan.name for slot in slots), "the scratch memory"]
+        self._inputs = sum(slot.is_input for slot in slots)  # they come first
+        self._starts, self._ends = np.zeros((2, 2, len(self._names)), np.uint64)
+        self._note(_OWN, -1, scratch)
+
+    def check_apart(self, buffer: Buffer, slot: Slot) -> None:
+        """Only two inputs may be bound to the same memory, since the NPU writes neither."""
+        for moved in self.moved:
+            self._note(_OWN, self._columns[moved], moved.own_buffer)
+            self._note(_BOUND, self._columns[moved], moved.bound_slice)
+        self.moved = set()
+        overlaps = (self._starts < buffer.address + slot.least_size) & (self._ends > buffer.address)
+        overlaps[:, self._columns[slot]] = False
+        if slot.is_input:
+            overlaps[_BOUND, : self._inputs] = False
+        if overlaps.any():
+            name = self._names[overlaps.any(axis=0).argmax()]
             raise InputError(f"this buffer overlaps that of {name!r}, so {slot.plan.name!r} cannot use it")
+
+    def _note(self, row: int, column: int, buffer: Buffer | None) -> None:
+        if buffer is not None:
+            self._starts[row, column], self._ends[row, column] = buffer.address, buffer.address + buffer.size

@@ -141,6 +141,7 @@ class StatefulEngine(Engine):
         self._ready = self.has_results = self._is_in_outputs = False
         for target in targets:
             self._copies.pop(target, None)
+            self._occupancy.moved.update((target, self._sources[target]))
             self._link.exchange(target, self._sources[target])
 
     def _tear_down(self) -> None:

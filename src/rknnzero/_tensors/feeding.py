@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,17 +15,18 @@ from .plans import Plan, Storage
 _AXES = {("NCHW", "NHWC"): (0, 2, 3, 1), ("NHWC", "NCHW"): (0, 3, 1, 2)}
 
 
-def by_position(arguments: tuple[Any, ...], names: tuple[str, ...], optional: Sequence[int] = ()) -> dict[int, Any]:
+def by_position(arguments: tuple[Any, ...], names: tuple[str, ...], optional: Container[int] = ()) -> dict[int, Any]:
     """`optional` are the inputs that a dict may leave out."""
     if len(arguments) == 1:
         (given,) = arguments
         if isinstance(given, Mapping):
-            missing = [name for position, name in enumerate(names) if name not in given and position not in optional]
-            unknown = [name for name in given if name not in names]
+            positions = {name: position for position, name in enumerate(names)}
+            missing = [name for name, position in positions.items() if name not in given and position not in optional]
+            unknown = [name for name in given if name not in positions]
             if missing or unknown:
                 problem = f"there is no input {unknown[0]!r}" if unknown else f"input {missing[0]!r} is missing"
                 raise InputError(f"{problem}. The model takes {', '.join(map(repr, names))}")
-            return {names.index(name): value for name, value in given.items()}
+            return {positions[name]: value for name, value in given.items()}
         is_list = isinstance(given, (list, tuple)) and len(given) == len(names)
         if is_list and all(isinstance(item, np.ndarray) for item in given):  # as RKNNLite takes them
             arguments = tuple(given)
