@@ -7,7 +7,7 @@ import pytest
 
 import rknnzero as rz
 from rknnzero import memory
-from support import driver, models
+from support import driver, models, process
 
 DYNAMIC, BATCH = "cpu_only_dynamic_fp16", "cpu_only_batch_i8"
 ORDER = (0, 1, 2, 0, 2, 1, 1)
@@ -156,3 +156,34 @@ def test_a_binds_pitch_and_producer_are_checked_again_after_a_switch(backend):
             second.invoke()
         second.set_shapes(*small)
         second.invoke()
+
+
+def check_batch(session):
+    inputs, expected = models.reference(BATCH)
+    session.inputs[0].write(inputs[0])
+    session.invoke()
+    models.assert_close([session.outputs[0].numpy()], expected)
+
+
+@pytest.mark.parametrize("roles", [(0, 1, 0), (1, 0, 1)])
+def test_a_buffer_changes_roles_in_a_batch_model(spy, roles):
+    with rz.Session(models.path(BATCH), backend=spy) as session:
+        tensors = [session.inputs[0], session.outputs[0]]
+        buffer = memory.default_source(spy).allocate(tensors[1].nbytes)
+        for role in roles:
+            tensors[role].bind(buffer)
+            assert (spy.bound[tensors[role].name].fd == buffer.fd) == (role == roles[0])
+            check_batch(session)
+            tensors[role].unbind()
+
+
+def test_a_batch_model_keeps_only_a_few_of_the_buffers_that_it_was_bound_to(backend):
+    source, held = memory.default_source(backend), []
+    with rz.Session(models.path(BATCH), backend=backend) as session:
+        for _ in range(12):
+            with source.allocate(session.inputs[0].nbytes) as buffer:
+                session.inputs[0].bind(buffer)
+                check_batch(session)
+                session.inputs[0].unbind()
+            held.append(process.resources())
+    assert held[-1] == held[-3]
