@@ -140,6 +140,23 @@ def test_a_buffer_and_a_bind_end_with_their_call(single, backend):
                 other.invoke()
 
 
+@pytest.mark.parametrize("source", [lambda tensor: tensor, lambda tensor: tensor.buffer], ids=["tensor", "buffer"])
+def test_a_session_that_stays_bound_to_a_lent_tensor_reaches_no_later_request(single, backend, source):
+    def chain(session):
+        session.inputs[0].write(X)
+        other.inputs[0].bind(source(session.inputs[0]))
+
+    def later(session):
+        session.inputs[0].write(-X)
+        seen = other.inputs[0].numpy()
+        other.inputs[0].write(0 * X)
+        return seen, session.inputs[0].numpy()
+
+    with rz.Session(models.path(NAME), backend=backend) as other:
+        single.call(chain).result(WAIT)
+        np.testing.assert_array_equal(single.call(later).result(WAIT), (X, -X))
+
+
 def test_what_a_call_only_used_or_returned_costs_no_new_memory(spy):
     def use(session):
         session.inputs[0].bind(session.inputs[0].buffer)

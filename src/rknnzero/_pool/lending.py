@@ -131,6 +131,7 @@ class LentTensor(Tensor):
     def _share(self) -> Buffer:
         shared = super()._share()
         if not self._slot.is_foreign:
+            shared = self._hand_out_slice(shared)
             set_label(shared, _LentContents(self._slot.contents, self._loan))
         return shared
 
