@@ -243,3 +243,19 @@ def test_one_buffer_can_feed_two_inputs(backend):
                 for tensor in session.outputs[:2]:
                     np.testing.assert_allclose(tensor.numpy(), 1 / (1 + np.exp(-value)), atol=2e-3)
             session.close()
+
+
+@pytest.mark.parametrize("reader", ["a run", "cpu_access"])
+def test_a_whole_sync_keeps_what_the_cpu_wrote_in_the_same_page(reader):
+    mock = rz.mock.MockRuntime(partial_sync=False)
+    with rz.Session(models.path("planes_fp16"), backend=mock) as session:
+        page = rz.memory.default_source(mock).allocate(4096)
+        first, second = page.slice(0, 2048), page.slice(2048, 2048)
+        session.outputs[0].bind(first)
+        second.view()[:] = 7
+        if reader == "a run":
+            session.invoke()
+        else:
+            with first.cpu_access(write=False):
+                pass
+        assert (second.view() == 7).all()

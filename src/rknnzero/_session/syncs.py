@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from .._handover.caches import Caches, Range, Step
 from ..memory._buffer import Buffer, mapping_of
-from ..memory._mapping import Mapping
+from ..memory._mapping import CACHE_LINE, Mapping
 from .slot import Slot
 
 
@@ -42,8 +42,7 @@ def before_device_write(caches: Caches, slot: Slot) -> list[Step]:
 def after_device_write(caches: Caches, slot: Slot) -> list[Step]:
     where = _bound_range(slot)
     # Invalidating a whole dma-buf may drop what the CPU wrote elsewhere in it.
-    shared = where.mapping.packed or where.mapping.size - where.size >= mmap.PAGESIZE or slot.is_foreign
-    return caches.steps([where] if shared and caches.syncs_whole(where.mapping) else [], [where])
+    return caches.steps([where] if _may_be_shared(slot, where) and caches.syncs_whole(where.mapping) else [], [where])
 
 
 def after_staging(caches: Caches, inputs: list[Slot]) -> list[Step]:
@@ -85,7 +84,13 @@ def _has_neighbours(slot: Slot, where: Range, lent: set[Mapping]) -> bool:
     """Whether its dma-buf may hold more than outputs that only the NPU writes."""
     if slot.block and not slot.is_foreign:
         return where.mapping in lent
-    return where.mapping.packed or where.mapping.size - where.size >= mmap.PAGESIZE
+    return _may_be_shared(slot, where)
+
+
+def _may_be_shared(slot: Slot, where: Range) -> bool:
+    """The rest of the last page of its own buffer is unused. That of a user's may hold their other slices."""
+    spare = where.mapping.size - where.size
+    return where.mapping.packed or spare >= (CACHE_LINE if slot.is_foreign else mmap.PAGESIZE)
 
 
 def _bound_range(slot: Slot) -> Range:

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import contextlib
 import math
-import mmap
 import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any, Callable
@@ -238,8 +237,7 @@ class Buffer(DeviceMemory):
 
     def _is_synced_with_neighbours(self, mapping: Mapping, kernel: Kernel) -> bool:
         """Only of memory that we allocated: someone else's udmabuf may refuse a flush that comes first."""
-        is_part = self._offset > 0 or mapping.size - self._size >= mmap.PAGESIZE
-        return is_part and mapping.from_source and mapping.cached and not mapping.syncs_ranges(kernel)
+        return self._size < mapping.allotted and mapping.cached and not mapping.syncs_ranges(kernel)
 
     def _bytes(self) -> Array:
         mapping, lease = self._open()

@@ -38,14 +38,15 @@ class Source(BookkeepingAllocator):
         if size + slack > _LARGEST_REQUEST:
             raise AllocationError(f"{size} bytes aligned to {alignment} is more than any board has")
         mapping = self._map(round_up(max(size + slack, 1), mmap.PAGESIZE))
-        mapping.from_source, mapped = True, mapping.size
+        offset, mapped = -mapping.address % alignment, mapping.size
+        mapping.allotted = offset + size
         self._mapped += mapped
 
         def unmapped() -> None:
             self._mapped -= mapped
 
         block = buffer_over(mapping, self._kernel)
-        return self._lend(block, -mapping.address % alignment, size, hit=False, on_return=unmapped)
+        return self._lend(block, offset, size, hit=False, on_return=unmapped)
 
     def _reserved(self) -> int:
         return self._mapped

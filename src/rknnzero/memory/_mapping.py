@@ -57,7 +57,7 @@ class Mapping:
         self.physical_address: int | None = None
         self.ignore_iommu = False
         self.runtime_struct: Any = None  # the `rknn_tensor_mem`, if the runtime allocated it
-        self.from_source = False  # whether one of our sources allocated it
+        self.allotted = 0  # if one of our sources allocated it, where the buffer that it gave ends
         self.packed = False  # whether a session has laid several tensors in it
         self.whole_syncs_only = False  # its exporter lacks partial syncs, which the kernel may not report
         self.own_sync: RangeSync | None = None  # in place of the dma-buf requests
