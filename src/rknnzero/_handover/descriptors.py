@@ -17,6 +17,7 @@ from ..memory._mapping import CACHE_LINE, Lease, Mapping
 # More than any camera's ring. It bounds what slices of one long-lived block can pile up.
 _MOST_IDLE = 256
 _IDLE_PER_TENSOR = 4  # in a model that has so many that this is more
+_MOST_RESERVED = 8  # besides one for each tensor. Each stays allocated until the session closes
 
 _Place = tuple[Mapping, int]  # and an offset in it
 
@@ -57,11 +58,24 @@ class Descriptors:
         # Not the context itself, which a pending sweep must not keep alive.
         self._runtime, self._handle, self._guard = context.runtime, context.handle, context.guard
         self._known: dict[_Place, Descriptor] = {}
+        self._reserved: dict[_Place, str] = {}
+        self._most_reserved = tensors + _MOST_RESERVED
 
     def serves_another(self, buffer: Buffer, tensor: str) -> bool:
         """Whether another tensor is bound at that very place, so that this one cannot be."""
         descriptor = self._known.get((mapping_of(buffer), buffer.offset))
         return descriptor is not None and descriptor.users > 0 and descriptor.tensor != tensor
+
+    def reserve(self, buffer: Buffer, tensor: str) -> bool:
+        """Whether a batch model's tensor may be bound there.
+
+        The runtime never forgets the samples of such a bind. It keeps their memory imported, and gives wrong numbers
+        for another tensor at that address. So a place serves one tensor for good, and there are only a few.
+        """
+        place = mapping_of(buffer), buffer.offset
+        if len(self._reserved) < self._most_reserved:
+            self._reserved.setdefault(place, tensor)
+        return self._reserved.get(place) == tensor
 
     def acquire(self, buffer: Buffer, size: int, tensor: str | None) -> Descriptor:
         mapping = mapping_of(buffer)
@@ -98,6 +112,7 @@ class Descriptors:
     def clear(self) -> None:
         for key in list(self._known):
             self._destroy(key)
+        self._reserved.clear()
 
     def sweep(self, key: _Place) -> None:
         """Drop that one, since its buffers have all closed. It may be called from a finalizer."""

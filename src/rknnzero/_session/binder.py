@@ -10,13 +10,10 @@ from rknnzero_sys import ffi
 from .._base.interrupts import uninterrupted
 from .._handover.caches import Step
 from .._handover.descriptors import Descriptor, Descriptors
-from ..memory._buffer import Buffer, mapping_of
-from ..memory._mapping import Mapping
+from ..memory._buffer import Buffer
 from .loading import Loaded
 from .shape_switch import ShapeSwitch
 from .slot import ANCHOR_OFFSET, Slot, has_anchor
-
-_MOST_BATCH_BUFFERS = 8  # besides the tensors' own. Each stays allocated until the session closes
 
 
 class Binder:
@@ -28,7 +25,6 @@ class Binder:
         self._descriptors = descriptors
         self._stages_all = stages_all
         self._is_batch = loaded.description.batch_size > 1
-        self._batch_places: dict[tuple[Mapping, int], Slot] = {}
         self.can_repeat = not (self._is_batch or loaded.description.dynamic)  # whether a bind is one call
         self._writes_attrs = False  # whether `rknn_set_io_mem` has been seen to change its argument
         inputs = [slot.plans for slot in slots if slot.is_input]
@@ -76,24 +72,13 @@ class Binder:
         return (
             self._stages_all
             or slot.plan.native_stage is not None
+            # Batch models ignore a descriptor's offset, and would use the start of the dma-buf.
+            or (self._is_batch and part.offset != 0 and part.fd is not None)
             # The user vouches only for `nbytes`.
             or (is_foreign and any(plan.may_overrun for plan in slot.plans))
             or self._descriptors.serves_another(part, slot.plan.name)
-            or (self._is_batch and not self._reserve_for_batch(slot, part))
+            or (self._is_batch and not self._descriptors.reserve(part, slot.plan.name))
         )
-
-    def _reserve_for_batch(self, slot: Slot, part: Buffer) -> bool:
-        """Whether a batch model's tensor may be bound there.
-
-        The runtime never forgets the samples of such a bind. It keeps their memory imported, and gives wrong numbers
-        for another tensor at that address. So a place serves one tensor for good, and there are only a few.
-        """
-        if part.offset != 0 and part.fd is not None:  # it would use the start of the dma-buf
-            return False
-        place = mapping_of(part), part.offset
-        if len(self._batch_places) < len(self._slots) + _MOST_BATCH_BUFFERS:
-            self._batch_places.setdefault(place, slot)
-        return self._batch_places.get(place) is slot
 
     def _detach(self, slot: Slot) -> None:
         previous, slot.descriptor = slot.descriptor, None
