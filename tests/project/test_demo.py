@@ -22,7 +22,7 @@ def demo(*arguments, backend="mock"):
     return subprocess.run(command, env={**os.environ, "RKNNZERO_BACKEND": backend}, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize(("arguments", "digit"), [([], 7), ([EXAMPLE / "two.png"], 2), ([EXAMPLE / "four.jpg"], 4)])
+@pytest.mark.parametrize(("arguments", "digit"), [([EXAMPLE / "two.png"], 2), ([EXAMPLE / "four.jpg"], 4)])
 def test_classifies_on_the_mock(arguments, digit):
     result = demo(*arguments)
     assert result.returncode == 0, result.stderr
@@ -30,9 +30,31 @@ def test_classifies_on_the_mock(arguments, digit):
     assert f" is {digit} (score" in result.stdout
 
 
+def test_boxes_every_shape_of_the_clip_and_then_reads_a_digit(tmp_path):
+    pytest.importorskip("av")
+    result = demo("--out", tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.startswith("Ran shapes.rknn on the mock")
+    assert "250 of the clip's 250 shapes have a box" in result.stdout
+    assert "there are 0 other boxes" in result.stdout
+    assert " is 7 (score" in result.stdout
+    with Image.open(tmp_path / "boxes.jpg") as drawn:
+        below_the_blue_circle = np.asarray(drawn)[156:169, 104:112].mean(1)
+    assert below_the_blue_circle[:, 1].max() > 150  # its box is green, and the backdrop dark
+
+
+@pytest.mark.npu
+def test_gives_boxes_only_if_the_npu_computes(tmp_path):
+    pytest.importorskip("av")
+    result = demo(ROOT / "examples" / "shapes" / "clip.mp4", "--out", tmp_path, backend="")
+    assert result.returncode == 0, result.stderr
+    assert ("there is no answer" if driver.EMULATED else "of the clip's 250 shapes") in result.stdout
+    assert (tmp_path / "boxes.mp4").exists() != driver.EMULATED
+
+
 @pytest.mark.npu
 def test_finds_the_npu_and_answers_only_if_it_computes():
-    result = demo(backend="")
+    result = demo(EXAMPLE / "seven.png", backend="")
     assert result.returncode == 0, result.stderr
     if driver.EMULATED:
         assert "on the emulated board" in result.stdout

@@ -14,6 +14,7 @@ from .plans import Plan
 from .reading import levels, reader
 
 _HALF_INFINITY = 0x7C00  # as bits. Greater ones are NaN
+_FLOAT32 = np.dtype(np.float32)
 _FEW_CHANNELS = 4  # up to which a strided pass for each is cheaper than one pass over whole blocks
 
 
@@ -21,16 +22,15 @@ def values_at(stored: Array, plan: Plan, positions: Array, axis: int) -> Array:
     """One row of real values for each position."""
     grid, blocked, quantization = _arranged(stored, plan, axis)
     if blocked:
-        blocks, _, lanes = grid.shape
-        picked = grid.take(positions, 1).transpose(1, 0, 2).reshape(len(positions), blocks * lanes)
-        if (channels := plan.attr.dims[1]) < blocks * lanes:
+        picked = grid.take(positions, 1).swapaxes(0, 1).reshape(len(positions), len(grid) * grid.shape[2])
+        if (channels := plan.attr.dims[1]) < picked.shape[1]:
             picked = picked[:, :channels]
     elif len(grid) == 1:
         picked = grid[0].take(positions, 1).T
     else:
         outer, inner = np.divmod(positions, grid.shape[2])
         picked = grid[outer, :, inner]
-    values: Array = picked.astype(picked.dtype if plan.is_integer else np.float32, "C")
+    values: Array = picked.astype(_FLOAT32 if quantization or not plan.is_integer else picked.dtype, "C")
     if quantization:
         zero_point, scale = _as_operands(quantization)
         values -= zero_point
@@ -72,7 +72,8 @@ def _arranged(stored: Array, plan: Plan, axis: int) -> tuple[Array, bool, Quanti
     quantization = storage.quantization
     if storage.layout == "NC1HWC2" and axis == 1 and dims[0] == 1 and plan.logical_layout == "NCHW":
         _, blocks, _, _, lanes = stored.shape
-        return stored.reshape(blocks, -1, lanes)[: -(-dims[1] // lanes)], True, quantization
+        grid, used = stored.reshape(blocks, -1, lanes), -(-dims[1] // lanes)
+        return grid if used == blocks else grid[:used], True, quantization
     if storage.layout != plan.logical_layout:
         stored, quantization = reader(stored, plan)(), None
     return stored.reshape(math.prod(dims[:axis]), dims[axis], -1), False, quantization
@@ -100,7 +101,7 @@ def _as_operands(quantization: Quantization) -> tuple[Array, Array]:
 def _highest_failing(dtype: np.dtype[Any], quantization: Quantization, threshold: float) -> Any:
     """None if every stored value is over the threshold."""
     failing = _count_failing(levels(dtype, quantization), threshold)
-    return dtype.type(np.iinfo(dtype).min + failing - 1) if failing else None
+    return np.array(np.iinfo(dtype).min + failing - 1, dtype) if failing else None
 
 
 @functools.lru_cache(maxsize=256)

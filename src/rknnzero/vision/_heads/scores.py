@@ -56,7 +56,7 @@ class Scores:
         """The rows of (cells, classes) that pass, with the confidence and the class of each."""
         values = self.probabilities(values)
         class_id = values.argmax(1)
-        confidence = values[np.arange(len(values)), class_id]
+        confidence = values.take(class_id + np.arange(0, values.size, values.shape[1]))
         if objectness is not None:
             confidence *= self.probabilities(objectness)
         rows = (confidence > self._confidence).nonzero()[0]

@@ -10,13 +10,13 @@ from .family import Candidates, Floats, Indices
 
 _MOST_CANDIDATES = 30000
 _CHUNK = 1024
-_NEAR, _FAR = np.float32(-(2**20)), np.float32(2**20)  # pixels, past any input
+_NEAR, _FAR = np.array(-(2**20), np.float32), np.array(2**20, np.float32)  # pixels, past any input
 _APART = np.float64(2**22)  # so that boxes of different classes never meet
 
 
 def survivors(found: Candidates, iou: float | None, limit: int) -> Indices:
     """The rows of the best boxes that no better box of their class overlaps by more than `iou`, best first."""
-    rects = np.minimum(np.maximum(found.xyxy, _NEAR), _FAR, dtype=np.float64)
+    rects = np.minimum(np.maximum(found.xyxy, _NEAR), _FAR).astype(np.float64)
     x, y, width, height = rects.T  # on so few rows, a column at a time is fastest
     width -= x
     height -= y
@@ -24,7 +24,7 @@ def survivors(found: Candidates, iou: float | None, limit: int) -> Indices:
     are_boxes = np.minimum(width, height) > 0  # one with a NaN would suppress all others
     if iou is not None and len(rects) <= _CHUNK and np.count_nonzero(are_boxes) == len(rects):
         return _suppressed(rects, found.confidence, iou)[:limit]
-    order = (-found.confidence).argsort(kind="stable")
+    order: Indices = (-found.confidence).argsort(kind="stable")
     order = order[are_boxes[order]]
     if iou is None:
         return order[:limit]
