@@ -156,6 +156,7 @@ def test_sources_make_a_service():
     answer("convert", exports.detector("d.onnx"), *sources, "--bgr", "--fit", "crop")
     manifest = deployable("d-rknn")
     assert (manifest.service, manifest.health_prints, manifest.files) == (True, "detecting", ("samples/clip.mp4",))
+    assert manifest.health_timeout == 300
     options = ("--fit", "crop", "--bgr", "--loop", "--wait")
     assert manifest.command[3:] == ("/dev/video0", "samples/clip.mp4", 'rtsp://camera/"a"\\', *options)
 

@@ -43,7 +43,7 @@ def test_a_command_is_repeated_until_it_succeeds(board, deploy):
     [
         ({"health": ["sh", "-c", "echo no frames; exit 7"], "health_timeout": 4}, "ended with code 7: no frames"),
         ({"health": ["sleep", "600"], "health_timeout": 1}, "did not succeed within 1 s. It did not end"),
-        ({"health_prints": "ready", "health_timeout": 1}, "did not print 'ready' within 1 s"),
+        ({"health_prints": "ready", "health_timeout": 1}, "did not print 'ready' within 1 s. If it needs longer"),
     ],
 )
 def test_a_failed_check_takes_the_board_back(project, board, deploy, keys, reason):

@@ -81,7 +81,8 @@ class Handover:
             "",
             "# These need root, or sudo, on the board.",
             f"{off}service = true",
-            *[f'{off}health_prints = "detecting"'] * bool(self._plan.head),
+            *[f'{off}health_prints = "detecting"', f"{off}health_timeout = 300  # a first start is slow"]
+            * bool(self._plan.head),
             '# device_group = "npu"',
             "",
             f"[models.{_toml(model)}]",

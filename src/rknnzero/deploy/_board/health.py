@@ -29,7 +29,8 @@ def await_text(unit: str, invocation: str, text: str, seconds: float) -> dict[st
                     break
     except (Refusal, OSError) as error:
         return {"problem": f"its log cannot be read: {error}"}
-    return {"problem": None if printed else f"the service did not print {text!r} within {seconds:g} s"}
+    silent = f"the service did not print {text!r} within {seconds:g} s. If it needs longer, raise `health_timeout`"
+    return {"problem": None if printed else silent}
 
 
 def await_success(
