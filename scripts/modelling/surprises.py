@@ -159,3 +159,18 @@ def dynamic_3d(m):
     """Its smaller shape leaves a part of the input's buffer unused."""
     m.config["dynamic_input"] = [[[1, 5, 4]], [[1, 5, 4096]]]
     return m.output(m.op("Sigmoid", _given(m, [1, 5, "n"], on_cpu=["Sigmoid", "Reshape"])))
+
+
+@surprise
+def saturated_sigmoid(m):
+    x = _given(m, [1, 5, 4, 4], int8=True)
+    return m.output(m.op("Sigmoid", m.op("Mul", x, m.const(np.linspace(4.9, 5.1, 80).reshape(1, 5, 4, 4)))))
+
+
+@surprise
+def idle_mean(m):
+    """The mean of one value, which the source quantises anew."""
+    x = _dequantised(m, _given(m, [1, 4, 4, 1], "uint8"), 1 / 255, 0)
+    y = m.op("Conv", x, _quantised_weights(m, (5, 4, 1, 1)), kernel_shape=[1, 1])
+    y = _dequantised(m, m.op("QuantizeLinear", y, m.const(0.02), m.const(128, np.uint8)), 0.02, 128)
+    return m.output(_requantised(m, m.op("ReduceMean", y, axes=[3])))

@@ -11,6 +11,8 @@ from ._outline import Outline
 from ._tensor import Padding
 
 _COPIES = {"Identity", "Dropout"}
+_QUANTISERS = {"QuantizeLinear", "DequantizeLinear"}
+_SATURATED = 0.9999  # The runtime gives a sigmoid that reaches this the whole range up to 1.
 _RESHAPES = {*_COPIES, "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "DepthToSpace", "SpaceToDepth"}
 _REPEATS = {"Resize", "Upsample", "Tile", "Expand", "Pad"}
 # These can narrow the range of their input, yet keep its scale. The file has only the narrow range.
@@ -18,7 +20,7 @@ _SELECTIONS = {"Slice", "Split", "Gather", "MaxPool", "GlobalMaxPool", "ReduceMa
 _SELECTIONS |= {"ReduceMean"}
 
 _CONVOLUTIONS = {"Conv", "ConvTranspose", "GlobalAveragePool", "ReduceMean", "ReduceSum"}  # as they are compiled
-_FOLDED = {*_COPIES, "QuantizeLinear", "DequantizeLinear", "BatchNormalization", "Relu", "LeakyRelu", "PRelu", "Clip"}
+_FOLDED = {*_COPIES, *_QUANTISERS, "BatchNormalization", "Relu", "LeakyRelu", "PRelu", "Clip"}
 # In float16, a convolution that ends in one of these reports so many times its channel groups.
 _GROUP_COPIES = {"Sigmoid": 2, "Tanh": 2, "HardSigmoid": 2, "Elu": 3, "Softplus": 3, "HardSwish": 3, "Mish": 3}
 _SWISH_COPIES = 3
@@ -37,9 +39,9 @@ def _operator(outline: Outline, name: str) -> str | None:
     return outline[name].operator if name in outline and outline[name].inputs else None
 
 
-def _last_operators(outline: Outline, name: str) -> list[str | None]:
+def _last_operators(outline: Outline, name: str, also: Collection[str] = ()) -> list[str | None]:
     """Back to the one that sets the scale."""
-    return [_operator(outline, each) for each in _back(outline, name, _RESHAPES | _REPEATS | _SELECTIONS)]
+    return [_operator(outline, each) for each in _back(outline, name, {*_RESHAPES, *_REPEATS, *_SELECTIONS, *also})]
 
 
 def with_true_scale(outline: Outline, output: TensorDescription) -> TensorDescription:
@@ -47,7 +49,8 @@ def with_true_scale(outline: Outline, output: TensorDescription) -> TensorDescri
     if output.scale is None or _last_operators(outline, output.name)[-1] != "Sigmoid":
         return output
     limits = np.iinfo(str(output.dtype))
-    least = 0.5 / (limits.max - limits.min) if output.zero_point else 1 / limits.max
+    whole = 1 / (limits.max - limits.min if output.zero_point else limits.max)
+    least = whole / 2 if output.zero_point and output.scale < _SATURATED * whole else whole
     return output._replace(scale=max(output.scale, least))
 
 
@@ -55,7 +58,8 @@ def scale_doubt(outline: Outline, output: TensorDescription) -> str | None:
     """Why the runtime may report another scale than the file's."""
     if output.name not in outline:
         return "some last operators change it, and the mock has no ONNX graph that names them"
-    for operator in _last_operators(outline, output.name):
+    # Where such an operator changes nothing, the toolkit drops it with the quantisation that the source gave it.
+    for operator in _last_operators(outline, output.name, also=_QUANTISERS):
         if operator in _SELECTIONS:
             return f"{operator} may keep the scale of its input, which the file does not state"
     return None
@@ -70,7 +74,7 @@ def padding(outline: Outline, output: TensorDescription) -> Padding:
         name, copies = outline[name].inputs[0], _GROUP_COPIES[operator]
     elif operator == "Mul" and (gated := _swish_input(outline, name)):
         name, copies = gated, _SWISH_COPIES
-    *_, name = _back(outline, name, {*_COPIES, "QuantizeLinear", "DequantizeLinear", "BatchNormalization"})
+    *_, name = _back(outline, name, {*_COPIES, *_QUANTISERS, "BatchNormalization"})
     if _operator(outline, name) not in _CONVOLUTIONS:
         return Padding(multiple=1)
     return Padding(copies=copies if output.dtype == "float16" else 1)
