@@ -2,6 +2,7 @@ import contextlib
 import gzip
 import json
 import os
+import pickle
 import random
 import struct
 import tracemalloc
@@ -39,6 +40,12 @@ def test_tensors():
     assert (image.mean, image.std, image.rgb2bgr) == ((123.675, 116.28, 103.53), (58.395, 57.12, 57.375), False)
     assert (image.scale, image.zero_point, image.shapes) == (pytest.approx(0.01852, rel=1e-3), -14, ())
     assert model.outputs[0].mean is None
+
+
+def test_what_is_known_of_the_source_survives_a_copy_and_stays_out_of_the_tuple():
+    tensor = describe(MODELS.with_name("surprises") / "reshape_removed.rknn").inputs[0]
+    for copy in (tensor, tensor._replace(name="other"), pickle.loads(pickle.dumps(tensor))):
+        assert (len(copy), copy.source_dtype, copy.source_shape) == (10, "float32", (1, 96))
 
 
 def test_special_models():

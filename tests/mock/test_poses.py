@@ -19,7 +19,7 @@ def test_parameters_are_those_of_the_declarations():
     text = "".join(file.read_text() for file in (Path(__file__).parents[2] / "cdefs").glob("*.h"))
     text = re.sub(r"//.*", "", text).replace("rknn_matmul_ctx", "rknn_context")
     for name, function in FUNCTIONS.items():
-        result, listed = re.search(rf"^(int |rknn_tensor_mem \*){name}\(([^)]*)\)", text, re.MULTILINE).groups()
+        result, listed = re.search(rf"^(int |void |rknn_tensor_mem \*){name}\(([^)]*)\)", text, re.MULTILINE).groups()
         declared = ffi.typeof(f"int (*)({listed})").args
         assert ([ffi.typeof(ctype) for ctype in function.parameters], function.returns_pointer) == (
             list(declared),

@@ -1,7 +1,7 @@
 """What a .rknn file says about itself in plain text. Needs no runtime, and guards the runtime against bad files."""
 
 import math
-from typing import Any, NamedTuple, Optional
+from typing import Any, NamedTuple, Optional, cast
 
 from .bounded_json import BrokenStringError, parse_json, parse_literal
 from .calibration import scale_and_zero_point
@@ -18,9 +18,7 @@ _SLOTS = (_FAMILY, _DETAILS, _COMPILER, _PLATFORM, _CUSTOM_STRING, _INPUT_TYPES,
 _SLOTS_FROM_FORMAT_6 = (*_SLOTS, _SHAPE_KIND, _CUSTOM_OPS)
 
 
-class TensorDescription(NamedTuple):
-    """An input or an output. `None` means that the file does not say."""
-
+class _TensorFields(NamedTuple):
     name: str
     shape: tuple[int, ...]
     """The source model's shape (NCHW for ONNX images), before `batch_size`. The largest, for a dynamic model."""
@@ -34,10 +32,28 @@ class TensorDescription(NamedTuple):
     """Every shape of a dynamic model, in the same order for each tensor."""
     layout: Optional[str] = None
     """The order of a 4-D `shape`, as the file states it: "NCHW" for models from ONNX."""
-    source_dtype: Optional[str] = None
-    """Its type in the source model. If that came quantised, raw values are its integers, with no mean or std."""
-    source_shape: Optional[tuple[int, ...]] = None
-    """Its shape in the source model, only if the toolkit made another of it, as with `remove_reshape`."""
+
+
+class TensorDescription(_TensorFields):
+    """An input or an output. `None` means that the file does not say."""
+
+    # Not in the tuple, since more fields would break programs that unpack it, or compare it with a stored one.
+    _in_source = cast("tuple[Optional[str], Optional[tuple[int, ...]]]", (None, None))
+
+    def _replace(self, /, **changes: Any) -> "TensorDescription":
+        changed = super()._replace(**changes)
+        vars(changed).update(vars(self))
+        return changed
+
+    @property
+    def source_dtype(self) -> Optional[str]:
+        """Its type in the source model. If that came quantised, raw values are its integers, with no mean or std."""
+        return self._in_source[0]
+
+    @property
+    def source_shape(self) -> Optional[tuple[int, ...]]:
+        """Its shape in the source model, only if the toolkit made another of it, as with `remove_reshape`."""
+        return self._in_source[1]
 
     @property
     def applied_mean(self) -> Optional[tuple[float, ...]]:
@@ -196,7 +212,7 @@ def _tensor(entry: Any, details: Any, types: Any) -> TensorDescription:
     shape = _shape(entry["size"])
     source_shape = attrs.get("shape")
     is_numeric = isinstance(source_shape, list) and all(type(dim) is int for dim in source_shape)
-    return TensorDescription(
+    tensor = TensorDescription(
         name=name,
         shape=shape,
         dtype=dtype,
@@ -207,9 +223,10 @@ def _tensor(entry: Any, details: Any, types: Any) -> TensorDescription:
         rgb2bgr=bool(attrs.get("rgb2bgr")),
         shapes=tuple(_shape(dims) for dims in (details.get("dynamic_shapes") or {}).get(name, ())),
         layout=_text(attrs["layout"]).upper() if len(shape) == 4 and attrs.get("layout") else None,
-        source_dtype=_text(attrs.get("dtype") or "") or None,
-        source_shape=_shape(source_shape) if is_numeric and _is_reshaped(source_shape, shape) else None,
     )
+    reshaped = _shape(source_shape) if is_numeric and _is_reshaped(source_shape, shape) else None
+    tensor._in_source = _text(attrs.get("dtype") or "") or None, reshaped  # noqa: SLF001
+    return tensor
 
 
 def _shape(dims: Any) -> tuple[int, ...]:

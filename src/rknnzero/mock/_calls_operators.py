@@ -25,7 +25,7 @@ def rknn_register_custom_ops(state: State, handle: int, table: Any, count: int) 
     model.register(operators)
 
 
-@c_function("rknn_custom_op_context *", "void *", "rknn_custom_op_attr *", locked=False)
+@c_function("rknn_custom_op_context *", "char *", "rknn_custom_op_attr *", locked=False)
 def rknn_custom_op_get_op_attr(state: State, context: Any, name: Any, attr: Any) -> None:
     node = ffi.from_handle(ffi.cast("void *", required(context).internal_ctx))
     required(attr).data, attr.n_elems = ffi.NULL, 0

@@ -70,7 +70,7 @@ def _call(state: State, name: str, *arguments: Any) -> Any:
 
 def _convert(ctype: str, value: Any) -> Any:
     """Check and convert an argument as cffi does for a real call."""
-    if ctype == "void *" and isinstance(value, bytes):
+    if ctype in ("void *", "char *") and isinstance(value, bytes):
         return ffi.from_buffer(value)
     if ctype.endswith("*") and isinstance(value, (list, tuple)):
         return ffi.new(f"{ctype[:-1]}[]", value)

@@ -207,7 +207,8 @@ def _describe(model: str | memoryview, offset: int, size: int | None) -> ModelDe
 
 def choose_soc(description: ModelDescription, soc: Soc | None) -> Soc:
     known = [SOCS[name] for name in description.platforms if name in SOCS]
-    if soc and soc.platform not in [candidate.platform for candidate in known]:
+    # Files of format 1 often name the wrong SoC, and the runtime does not check.
+    if soc and description.format > 1 and soc.platform not in [candidate.platform for candidate in known]:
         raise Refused(c.RKNN_ERR_MODEL_INVALID)
     if not known:
         raise UnsupportedError(
