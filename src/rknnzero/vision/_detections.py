@@ -1,7 +1,5 @@
 """What was found in one picture."""
 
-from __future__ import annotations
-
 import dataclasses
 import importlib
 from collections.abc import Iterator
@@ -24,13 +22,13 @@ class Detections:
     xyxy: NDArray[np.float32]
     confidence: NDArray[np.float32]
     class_id: NDArray[np.intp]
-    mask: Optional[NDArray[np.bool_]] = None  # noqa: UP045 (Python 3.9 evaluates these in `get_type_hints`)
-    keypoints: Optional[NDArray[np.float32]] = None  # noqa: UP045
-    tracker_id: Optional[NDArray[np.intp]] = None  # noqa: UP045
+    mask: Optional[NDArray[np.bool_]] = None
+    keypoints: Optional[NDArray[np.float32]] = None
+    tracker_id: Optional[NDArray[np.intp]] = None
     data: dict[str, NDArray[Any]] = dataclasses.field(default_factory=dict)
 
     @property
-    def class_name(self) -> NDArray[np.str_] | None:
+    def class_name(self) -> Optional[NDArray[np.str_]]:
         """Each box's label, or None if the model has no labels."""
         return self.data.get("class_name")
 
@@ -47,13 +45,13 @@ class Detections:
     def __len__(self) -> int:
         return len(self.xyxy)
 
-    def __getitem__(self, index: Any) -> Detections:
+    def __getitem__(self, index: Any) -> "Detections":
         """A copy of some rows: by number, slice, list of numbers or array of bools."""
         rows = np.arange(len(self))[index].reshape(-1)
         arrays: Any = {name: None if array is None else array[rows] for name, array in self._arrays().items()}
         return Detections(**arrays, data={name: np.asarray(array)[rows] for name, array in self.data.items()})
 
-    def __iter__(self) -> Iterator[Detections]:
+    def __iter__(self) -> Iterator["Detections"]:
         return (self[row] for row in range(len(self)))
 
     def __eq__(self, other: object) -> bool:

@@ -30,13 +30,16 @@ class _Array:
 def readers(given: Sequence[Any], outputs: Sequence[Output], index: int) -> list[Cells]:
     if not isinstance(given, (list, tuple)) or len(given) != len(outputs):
         raise InputError(f"outputs must be a list of the model's {len(outputs)} outputs, as tensors or arrays")
-    return [_reader(value, output, index) for value, output in zip(given, outputs)]
+    return [
+        value
+        if index == 0 and isinstance(value, Tensor) and value.shape == (1, *output.shape)
+        else _sample(value, output, index)
+        for value, output in zip(given, outputs)
+    ]
 
 
-def _reader(value: Any, output: Output, index: int) -> Cells:
+def _sample(value: Any, output: Output, index: int) -> Cells:
     if isinstance(value, Tensor):
-        if value.shape == (1, *output.shape) and index == 0:
-            return value
         value = value.numpy()
     if not isinstance(value, np.ndarray) or value.dtype.kind != "f":
         kind = getattr(value, "dtype", type(value).__name__)

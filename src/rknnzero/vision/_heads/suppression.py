@@ -24,12 +24,12 @@ def survivors(found: Candidates, iou: float | None, limit: int) -> Indices:
     are_boxes = np.minimum(width, height) > 0  # one with a NaN would suppress all others
     if iou is not None and len(rects) <= _CHUNK and np.count_nonzero(are_boxes) == len(rects):
         return _suppressed(rects, found.confidence, iou)[:limit]
-    order: Indices = (-found.confidence).argsort(kind="stable")
-    order = order[are_boxes[order]]
+    ranked = (-found.confidence).argsort(kind="stable")
+    order: Indices = ranked[are_boxes[ranked]]
     if iou is None:
         return order[:limit]
     # Suppression takes time as the square of the boxes. In chunks it keeps the same ones, and can stop at the limit.
-    kept = order[:0]
+    kept: Indices = order[:0]
     for start in range(0, min(len(order), _MOST_CANDIDATES), _CHUNK):
         rows = np.concatenate((kept, order[start : start + _CHUNK]))
         kept = rows[_suppressed(rects[rows], found.confidence[rows], iou)]
