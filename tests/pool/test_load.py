@@ -54,7 +54,8 @@ def test_a_pool_that_keeps_up_refuses_nothing(monkeypatch):
     assert served(monkeypatch, [(0, 1, 0)] * 4, 6, 6, 1.4) == [600] * 4
 
 
-def test_one_loop_shares_a_real_pool():
+@pytest.mark.parametrize("timeout", [0, 1e-6])
+def test_one_loop_shares_a_real_pool(timeout):
     turn, got = threading.Semaphore(0), [0] * 4
     model, pending = rz.mock.declare({"x": (1, 2)}, {"y": (1, 2)}, lambda x: x), set()
     with rz.Pool(model, backend="mock") as pool:
@@ -62,7 +63,7 @@ def test_one_loop_shares_a_real_pool():
             for _ in range(200):
                 for camera in range(4):
                     try:
-                        pending.add(pool.call(lambda session: turn.acquire(), timeout=0))
+                        pending.add(pool.call(lambda session: turn.acquire(), timeout=timeout))
                         got[camera] += 1
                     except rz.QueueFullError:
                         pass
@@ -72,6 +73,15 @@ def test_one_loop_shares_a_real_pool():
         finally:
             turn.release(100)
     assert min(got) > 0.8 * max(got)
+
+
+def test_a_long_timeout_is_never_cut_short(single):
+    with occupied(single):
+        single.submit(X)
+        with pytest.raises(rz.QueueFullError):
+            single.submit(X, timeout=1e-6)
+    for _ in range(100):
+        single.call(lambda session: time.sleep(0.001), timeout=WAIT)
 
 
 def test_callers_that_wait_are_served_in_their_order(single):

@@ -71,11 +71,20 @@ class Dispatcher:
         if self.closed or self._process.forked:
             self._process.check_process()
             raise _closed()
+        if timeout is None:
+            return
+        load = len(self._places.unfinished)
         if timeout == 0:
-            load = len(self._places.unfinished)
-            if not self._shares.admits(load):
-                self._refused += 1
-                raise self._full(load)
+            may_enter = self._shares.admits(load)
+        else:  # a wait that is shorter than a job favours whoever asks first, just as none does
+            may_enter = not self._shares.overloaded or timeout >= self._job_time() or self._shares.take_turn(load)
+        if not may_enter:
+            self._refused += 1
+            raise self._full(load)
+
+    def _job_time(self) -> float:
+        jobs = sum(worker.completed + worker.failed for worker in self._workers)
+        return sum(worker.running_time for worker in self._workers) / max(jobs, 1)
 
     def submit(self, work: Work, timeout: float | None) -> Request:
         request = Request(self, work)
@@ -104,6 +113,8 @@ class Dispatcher:
     def give_up(self, request: Request) -> None:
         """Refuse the request if it still waits for room."""
         if request in self._places.outside:
+            if not self._shares.overloaded:
+                self._shares.take_turn(self.capacity)  # the first overflow
             request.withdraw((None, self._full(self.capacity)))
 
     def forget(self, request: Request) -> None:

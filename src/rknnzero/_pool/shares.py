@@ -1,4 +1,4 @@
-"""Equal shares of an overloaded pool for callers that do not wait.
+"""Equal shares of an overloaded pool for callers that wait little or not at all.
 
 Refusing only when the queue is full favours whoever asks first after a place comes free: of four cameras read in one
 loop, the last would get nothing. So once the queue has overflowed, each thread's requests are thinned evenly, down to
@@ -36,19 +36,27 @@ class Shares:
         self._finished = self._loads = 0  # in this round
         self._rounds = 0.0  # that the callers' counts cover
 
+    @property
+    def overloaded(self) -> bool:
+        return bool(self._callers)
+
     def admits(self, load: int) -> bool:
         """`load` is the number of unfinished requests."""
         has_room = load < self._capacity
+        if has_room and not self._callers:
+            return True
+        return self.take_turn(load) and has_room
+
+    def take_turn(self, load: int) -> bool:
+        """Count a request under overload, and say whether it is within its thread's share."""
         if not self._callers:
-            if has_room:
-                return True
             self._finished = self._loads = self._rounds = 0
         if (caller := self._callers.get(get_ident())) is None:  # out of step with the others, so that they take turns
             caller = self._callers[get_ident()] = _Caller(len(self._callers) * math.sqrt(2))
         caller.asked += 1
         caller.phase = (caller.phase + _GOLDEN) % 1
         # With two workers to a core, a smaller load would leave a core idle.
-        return has_room and (caller.phase < caller.passing or load < self._workers / 2)
+        return caller.phase < caller.passing or load < self._workers / 2
 
     def note_finished(self, load: int) -> None:
         if not self._callers:
