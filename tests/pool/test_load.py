@@ -14,7 +14,7 @@ from rknnzero._pool import shares
 from support import models
 
 
-def served(monkeypatch, cameras, workers, queue_size, job, ticks=600):
+def served(monkeypatch, cameras, workers, queue_size, job, ticks=600, busy=0.95):
     """Simulated time, in frames. A camera is (its thread, its frames per tick, its delay)."""
     policy, ends, got, thread = shares.Shares(workers, queue_size), collections.deque(), [0] * len(cameras), [0]
     monkeypatch.setattr(shares, "get_ident", lambda: thread[0])
@@ -31,7 +31,7 @@ def served(monkeypatch, cameras, workers, queue_size, job, ticks=600):
         if policy.admits(len(ends)):
             ends.append((ends[-workers] if len(ends) >= workers else now) + job)
             got[camera] += 1
-    assert sum(got) > 0.95 * min(len(frames), ticks * workers / job)
+    assert sum(got) > busy * min(len(frames), ticks * workers / job)
     return got
 
 
@@ -42,6 +42,26 @@ def test_cameras_get_equal_shares(monkeypatch, arrangement, count, job):
     threads, step = arrangement != "one loop", 1 / count if arrangement == "threads in turn" else 0
     got = served(monkeypatch, [(camera * threads, 1, camera * step) for camera in range(count)], 6, 6, job)
     assert min(got) > 0.8 * max(got)
+
+
+@pytest.mark.parametrize(("workers", "count", "job"), [(1, 3, 0.65), (1, 4, 0.48), (2, 6, 0.48), (2, 8, 0.48)])
+def test_so_do_more_cameras_than_a_small_pool_has_places(monkeypatch, workers, count, job):
+    got = served(monkeypatch, [(0, 1, 0)] * count, workers, workers, job, busy=0.75)
+    assert min(got) > 0.6 * max(got)
+
+
+@pytest.mark.parametrize(("bursts", "pause"), [(2, 0), (50, 2)])
+def test_an_overload_that_is_over_refuses_nothing(monkeypatch, bursts, pause):
+    policy, now = shares.Shares(3, 3), [0]
+    monkeypatch.setattr(shares, "monotonic", lambda: now[0])
+    for _ in range(bursts):
+        load = 0
+        for _ in range(100):
+            load += policy.admits(load)
+        for left in reversed(range(load)):
+            policy.note_finished(left)
+    now[0] += pause
+    assert all(policy.admits(load) for load in range(6))
 
 
 def test_a_greedy_thread_takes_nothing_from_a_modest_one(monkeypatch):

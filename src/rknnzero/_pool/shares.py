@@ -11,11 +11,16 @@ from __future__ import annotations
 
 import math
 from threading import get_ident
+from time import monotonic
 
 # Steps of this size round a circle never fall into a rhythm, so every camera of a loop is passed as often.
 _GOLDEN = (math.sqrt(5) - 1) / 2
 _SHORTEST_ROUND = 6
 _MEMORY = 0.8  # how much of one round's counts the next inherits. Frames come in bursts, so one round tells little
+# An overload ends when the pool runs empty, unless it has overflowed this often between doing so. Then the requests
+# come in bursts that are longer than the queue, and the end of each would be lost.
+_BURSTS = 3
+_PAUSE = 1.0  # seconds without a request, after which an empty pool forgets that too
 
 
 class _Caller:
@@ -35,6 +40,8 @@ class Shares:
         self._callers: dict[int, _Caller] = {}  # empty unless the pool is overloaded
         self._finished = self._loads = 0  # in this round
         self._rounds = 0.0  # that the callers' counts cover
+        self._bursts = 0
+        self._last_asked = 0.0
 
     @property
     def overloaded(self) -> bool:
@@ -49,6 +56,10 @@ class Shares:
 
     def take_turn(self, load: int) -> bool:
         """Count a request under overload, and say whether it is within its thread's share."""
+        before, self._last_asked = self._last_asked, monotonic()
+        if not load and self._last_asked - before > _PAUSE:
+            self._callers, self._bursts = {}, 0
+            return True
         if not self._callers:
             self._finished = self._loads = self._rounds = 0
         if (caller := self._callers.get(get_ident())) is None:  # out of step with the others, so that they take turns
@@ -56,14 +67,16 @@ class Shares:
         caller.asked += 1
         caller.phase = (caller.phase + _GOLDEN) % 1
         # With two workers to a core, a smaller load would leave a core idle.
-        return caller.phase < caller.passing or load < self._workers / 2
+        return caller.phase < caller.passing or (load < self._workers / 2 and self._bursts < _BURSTS)
 
     def note_finished(self, load: int) -> None:
+        if not load:
+            self._bursts = self._bursts + 1 if self._callers else 0
         if not self._callers:
             return
         self._finished += 1
         self._loads += load
-        if not load:
+        if not load and self._bursts < _BURSTS:
             self._callers = {}
         elif self._finished >= self._round:
             self._share_out()
