@@ -148,6 +148,15 @@ class TestScales:
         with rz.Session(path("low_sigmoid"), backend=backend) as session:
             assert session.outputs[0].quantization == (pytest.approx(0.5 / 255), -128)
 
+    def test_that_of_a_saturated_sigmoid_reaches_one(self, backend):
+        assert rz.describe(path("saturated_sigmoid")).outputs[0].scale * 255 < 0.99999
+        with rz.Session(path("saturated_sigmoid"), backend=backend) as session:
+            assert session.outputs[0].quantization.scale == pytest.approx(1 / 255)
+
+    def test_a_selection_is_in_doubt_even_if_the_source_quantised_it(self):
+        with pytest.warns(MockWarning, match="ReduceMean may keep the scale"):
+            rz.Session(path("idle_mean"), backend=MockRuntime()).close()
+
     def test_without_a_graph_the_mock_warns_once_until_it_is_told(self, tmp_path):
         mock, alone = MockRuntime(), shutil.copy(path("low_sigmoid"), tmp_path)
         with pytest.warns(MockWarning, match="another scale.*recording"):
