@@ -64,6 +64,9 @@ def test_colour_spaces(format, colorspace, full_range):
         ({"colorspace": "srgb"}, rz.InputError, "bt709"),
         ({"full_range": "no"}, rz.InputError, "True or False"),
         ({"timestamp": "now"}, rz.InputError, "seconds"),
+        ({"timestamp": 10**400}, rz.InputError, "seconds"),
+        ({"timestamp": float("nan")}, rz.InputError, "seconds"),
+        ({"pitch": 10**5000}, rz.InputError, "that large"),
         ({"modifier": 0x0800000000000041}, rz.UnsupportedError, "tiled or compressed"),
     ],
 )

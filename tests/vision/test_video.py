@@ -160,6 +160,7 @@ def test_what_is_no_video(tmp_path, clip):
         *({"path_or_url": path} for path in (0, "", "a\0b", "file://a%00")),
         {"live": "yes"},
         {"timeout": -1},
+        {"timeout": 10**400},
         {"wait": None},
         {"options": "a"},
     ],

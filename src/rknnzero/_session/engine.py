@@ -194,7 +194,7 @@ class Engine:
 
     def end_edit(self, slot: Slot, *, is_private: bool) -> None:
         """Where the CPU can read the input only by asking, the refresh is put off until it does."""
-        if not is_private or cpu_may_read(self._caches, slot):
+        if slot.is_stale and (not is_private or cpu_may_read(self._caches, slot)):
             self.refresh(slot)
 
     def refresh(self, slot: Slot) -> None:

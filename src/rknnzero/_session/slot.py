@@ -31,10 +31,6 @@ def has_anchor(plans: list[Plan]) -> bool:
     return len(plans) > 1 or plans[0].swaps
 
 
-def _lives(reference: weakref.ref[Array]) -> bool:
-    return reference() is not None
-
-
 class Contents:
     """What a tensor's own buffer holds now. Whoever binds that buffer keeps this, and not the tensor's session.
 
@@ -72,7 +68,7 @@ class Slot:
         self.is_stale = False  # a device wrote it in an edit, and the CPU's cache has not been told
         self.notes: tuple[object, dict[Any, Any]] | None = None  # the last edit's, while nothing else has written
         self._lent: Array | None = None
-        self._lent_memory: list[weakref.ref[Array]] = []  # each lives as long as a view that the user was given
+        self._lent_memory: list[weakref.ref[Array]] = []  # each stays while the user has a view of it
         self.view: Array | None = None
         self.read: Callable[[], Array] = self._read_first
         # By an array's shape, the view that `run` may copy it into with no check but of its dtype.
@@ -100,16 +96,16 @@ class Slot:
     def lend(self) -> Array:
         """As `array`, for a user who may keep it and write through it later."""
         if self._lent is None:
-            assert self.bound_slice is not None
-            storage, memory = self.plan.storage, self.bound_slice.__array__()
-            self._lent_memory = [weakref.ref(memory), *(earlier for earlier in self._lent_memory if _lives(earlier))]
-            self._lent = np.ndarray(storage.shape, storage.dtype, memory, strides=storage.strides)
+            view: Any = self.array()
+            memory = np.asarray(view.base.data)  # over a memoryview, so that it is the base of all the user's views
+            self._lent_memory.append(weakref.ref(memory, self._lent_memory.remove))
+            self._lent = np.ndarray(view.shape, view.dtype, memory, 0, view.strides)
         return self._lent
 
     def is_private(self) -> bool:
         """Whether nobody can write to it but through the engine."""
         self._lent = None
-        return not (self.exposed or self.is_foreign or any(map(_lives, self._lent_memory)))
+        return not (self.exposed or self._lent_memory or self.is_foreign)
 
     def take(self, own_buffer: Buffer) -> None:
         self.own_buffer = own_buffer

@@ -6,7 +6,6 @@ import contextlib
 import errno
 import functools
 import glob
-import numbers
 import os
 import time
 from collections import deque
@@ -15,7 +14,7 @@ import numpy as np
 
 from .. import AllocationError, DeviceError, Error, InputError, UnsupportedError
 from ..memory import Buffer
-from ._checks import one_of, opencv, whole_number
+from ._checks import one_of, opencv, real_number, whole_number
 from ._frame import Frame, from_planes
 from ._layout import MAX_SIDE, checked_layout
 from ._source import Feed, Frames, Pending, Source, log, seconds
@@ -77,8 +76,7 @@ class Camera(Source):
         size = None
         if width is not None:
             size = whole_number("width", width, 1, MAX_SIDE), whole_number("height", height, 1, MAX_SIDE)
-        if fps is not None and (isinstance(fps, bool) or not isinstance(fps, numbers.Real) or not 0.001 <= fps <= 1e4):
-            raise InputError(f"fps must be a number from 0.001 to 10000, not {fps!r}")
+        fps = None if fps is None else real_number("fps", fps, 0.001, 1e4)
         if format is not None:
             one_of("format", format, dict.fromkeys(_FORMATS.values()))
         buffers, timeout = whole_number("buffers", buffers, 3, 32), seconds("timeout", timeout)

@@ -1,77 +1,107 @@
-"""The CPU engine: OpenCV crops, scales and converts. It scales first, since an input is mostly the smaller picture."""
+"""The CPU engine: OpenCV crops, scales and converts. It scales first, since an input is mostly the smaller picture.
+
+Every choice is made once for a stream: with the caches full of pixels, each line of Python costs several times more.
+"""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from typing import Callable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ._checks import opencv
-from ._layout import FORMATS, Color, Plane
+from ._layout import FORMATS, Color, Plane, plane_shapes
 from ._placement import Rect
+
+Size = tuple[int, int]  # width and height
+Painter = Callable[[Plane, Sequence[Plane]], object]  # fills its first argument, whose rows may be padded
 
 _OPENCVS_COLOR = Color()  # the only one that its own conversions know
 _RED_AND_BLUE_IN_LUMA = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722), "bt2020": (0.2627, 0.0593)}
 
 
-def draw(format: str, color: Color, source: Rect, target: Plane, target_format: str, planes: Sequence[Plane]) -> None:
-    """Fill `target` with the `source` part of a picture. Its rows may be padded, but not its pixels."""
-    kind = FORMATS[format]
-    first, *chroma = planes
-    if source != (0, 0, first.shape[1], len(first)):
-        left, top, right, bottom = source
-        rows, columns = slice(top // kind.down, -(-bottom // kind.down)), slice(left // 2, -(-right // 2))
-        first, chroma = first[top:bottom, left:right], [plane[rows, columns] for plane in chroma]
-    if chroma:
-        _draw_yuv(_scaled(first, target.shape), chroma, format == "nv21", color, target, target_format)
-    elif kind.is_yuv:
-        _draw_packed(first, format, color, target, target_format)
-    elif format == target_format:
-        _scale_into(first, target)
-    else:
-        opencv().cvtColor(_scaled(first, target.shape), _code(format, target_format), target)
+def painter(format: str, color: Color, frame_size: Size, source: Rect, target_format: str, size: Size) -> Painter:
+    """A function that fills a picture of `size` with the `source` part of a frame's planes."""
+    kind, (left, top, right, bottom) = FORMATS[format], source
+    choose = _of_planes if kind.chroma_planes else _of_pairs if kind.is_yuv else _of_pixels
+    paint = choose(format, color, (right - left, bottom - top), target_format, size)
+    if source == (0, 0, *frame_size):
+        return paint
+    chroma = np.s_[top // kind.down : -(-bottom // kind.down), left // 2 : -(-right // 2)]
+    parts = np.s_[top:bottom, left:right], chroma, chroma
+    return lambda target, planes: paint(target, [plane[part] for plane, part in zip(planes, parts)])
 
 
-def _draw_packed(pixels: Plane, format: str, color: Color, target: Plane, target_format: str) -> None:
+def _of_pixels(format: str, _: Color, before: Size, target_format: str, size: Size) -> Painter:
+    cv2, scale = opencv(), _scaler(before, size)
+    if format != target_format:
+        code = _code(format, target_format)
+        return lambda target, planes: cv2.cvtColor(scale(planes[0]), code, target)
+    if before == size:
+        return lambda target, planes: np.copyto(target, planes[0])
+    return lambda target, planes: scale(planes[0], dst=target)
+
+
+def _of_pairs(format: str, color: Color, before: Size, target_format: str, size: Size) -> Painter:
     cv2 = opencv()
-    if color == _OPENCVS_COLOR and target_format != "gray" and pixels.shape[:2] == target.shape[:2]:
-        cv2.cvtColor(pixels, _code("yuv", target_format, format), dst=target)
-        return
-    # Scaled as they are, the two bytes of a pixel would mix U with V. So only the luma is taken from that.
-    luma = cv2.extractChannel(_scaled(pixels, target.shape), format.index("y"))
-    pairs = _scaled(pixels.reshape(len(pixels), -1, 4), _chroma_shape(target))
-    chroma = np.empty((*pairs.shape[:2], 2), np.uint8)
-    cv2.mixChannels([pairs], [chroma], [format.index("u"), 0, format.index("v"), 1])
-    _draw_yuv(luma, [chroma], False, color, target, target_format)
+    if color == _OPENCVS_COLOR and target_format != "gray" and before == size:
+        code = _code("yuv", target_format, format)
+        return lambda target, planes: cv2.cvtColor(planes[0], code, target)
+    width, height = before
+    scale, scale_pairs = _scaler(before, size), _scaler((width // 2, height), _chroma_size(size))
+    convert = _converter(False, color, target_format, size)
+
+    def paint(target: Plane, planes: Sequence[Plane]) -> None:
+        # Scaled as they are, the two bytes of a pixel would mix U with V. So only the luma is taken from that.
+        luma = cv2.extractChannel(scale(planes[0]), format.index("y"))
+        pairs = scale_pairs(planes[0].reshape(height, -1, 4))
+        chroma = np.empty((*pairs.shape[:2], 2), np.uint8)
+        cv2.mixChannels([pairs], [chroma], [format.index("u"), 0, format.index("v"), 1])
+        convert(target, luma, chroma)
+
+    return paint
 
 
-def _draw_yuv(
-    luma: Plane, chroma: Sequence[Plane], v_first: bool, color: Color, target: Plane, target_format: str
-) -> None:
-    """`luma` has the target's size already."""
-    cv2 = opencv()
+def _of_planes(format: str, color: Color, before: Size, target_format: str, size: Size) -> Painter:
+    rows, columns, _ = plane_shapes(format, *before)[1]
+    scale, scale_chroma = _scaler(before, size), _scaler((columns, rows), _chroma_size(size))
+    convert = _converter(format == "nv21", color, target_format, size)
+    if target_format == "gray":
+        return lambda target, planes: convert(target, scale(planes[0]))
+    if format == "i420":
+        return lambda target, planes: convert(target, scale(planes[0]), *map(scale_chroma, planes[1:]))
+    return lambda target, planes: convert(target, scale(planes[0]), scale_chroma(planes[1]))
+
+
+def _converter(v_first: bool, color: Color, target_format: str, size: Size) -> Callable[..., object]:
+    """A function of the target, luma of its size, and one or two planes of chroma of `_chroma_size`."""
+    cv2, is_halved = opencv(), _chroma_size(size) != size
     if target_format == "gray":
         gain, black = (1, 0) if color.full_range else (255 / 219, 16)
-        cv2.addWeighted(luma, gain, luma, 0, -black * gain, dst=target)
-        return
-    shape = _chroma_shape(target)
-    chroma, is_halved = [_scaled(plane, shape) for plane in chroma], shape != target.shape[:2]
+        return lambda target, luma, *_: cv2.addWeighted(luma, gain, luma, 0, -black * gain, target)
     if is_halved and color == _OPENCVS_COLOR:
         code = _code("yuv", target_format, "nv21" if v_first else "nv12")
-        cv2.cvtColorTwoPlane(luma, cv2.merge(chroma) if len(chroma) > 1 else chroma[0], code, target)
-        return
-    chroma = chroma if len(chroma) > 1 else cv2.split(chroma[0])  # only single channels merge quickly
-    if is_halved:
-        chroma = [cv2.resize(plane, None, None, 2, 2, cv2.INTER_NEAREST) for plane in chroma]
-    cv2.transform(cv2.merge([luma, *chroma]), _matrix(color, v_first, target_format), target)
+        return lambda target, luma, *chroma: cv2.cvtColorTwoPlane(
+            luma, cv2.merge(chroma) if len(chroma) > 1 else chroma[0], code, target
+        )
+    matrix = _matrix(color, v_first, target_format)
+
+    def convert(target: Plane, luma: Plane, *chroma: Plane) -> None:
+        planes = chroma if len(chroma) > 1 else cv2.split(chroma[0])  # only single channels merge quickly
+        if is_halved:
+            planes = [cv2.resize(plane, size, interpolation=cv2.INTER_NEAREST) for plane in planes]
+        cv2.transform(cv2.merge([luma, *planes]), matrix, target)
+
+    return convert
 
 
-def _chroma_shape(target: Plane) -> tuple[int, int]:
+def _chroma_size(size: Size) -> Size:
     """Half the target's size, as in NV12, if that is even."""
-    height, width = target.shape[:2]
-    return (height // 2, width // 2) if height % 2 == width % 2 == 0 else (height, width)
+    width, height = size
+    return (width // 2, height // 2) if width % 2 == height % 2 == 0 else size
 
 
 @functools.cache
@@ -92,21 +122,11 @@ def _code(format: str, target_format: str, *variant: str) -> int:
     return code
 
 
-def _scaled(plane: Plane, shape: tuple[int, ...], into: Plane | None = None) -> Plane:
-    """Bilinearly. At an odd whole ratio, as from 1920 to 640, that picks single pixels, which can be done faster."""
-    (height, width), (rows, columns) = plane.shape[:2], shape[:2]
-    if height == rows and width == columns:
-        return plane
-    cv2, ratio = opencv(), width // columns
-    picks = ratio % 2 and width == ratio * columns and height == ratio * rows
-    scaled: Plane = cv2.resize(
-        plane, (columns, rows), into, 0, 0, cv2.INTER_NEAREST_EXACT if picks else cv2.INTER_LINEAR
-    )
-    return scaled
-
-
-def _scale_into(plane: Plane, target: Plane) -> None:
-    if plane.shape == target.shape:
-        target[...] = plane
-    else:
-        _scaled(plane, target.shape, target)
+def _scaler(before: Size, size: Size) -> Callable[..., Plane]:
+    """Bilinear. At an odd whole ratio, as from 1920 to 640, that picks single pixels, which can be done faster."""
+    if before == size:
+        return np.asarray
+    cv2, ratio = opencv(), before[0] // size[0]
+    picks = ratio % 2 and before == (ratio * size[0], ratio * size[1])
+    resize, interpolation = cv2.resize, cv2.INTER_NEAREST_EXACT if picks else cv2.INTER_LINEAR
+    return lambda plane, dst=None: resize(plane, size, dst, 0, 0, interpolation)

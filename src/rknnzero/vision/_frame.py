@@ -8,7 +8,6 @@ The functions after the class are what the rest of the package may do with a fra
 from __future__ import annotations
 
 import functools
-import numbers
 import os
 from collections.abc import Sequence
 from typing import Any, Callable, NamedTuple, NoReturn, TypeVar
@@ -20,20 +19,36 @@ from .. import InputError, StateError, UnsupportedError
 from ..memory import Buffer
 from . import _av, _cpu, _gstreamer
 from ._borrowed import Borrowed, InDmaBuf
-from ._checks import one_of, remembered, whole_number
-from ._layout import COLORSPACES, FORMATS, Color, Layout, Plane, checked_layout, plane_shapes, split_array
+from ._checks import one_of, real_number, remembered, whole_number
+from ._layout import COLORSPACES, FORMATS, Color, Layout, Plane, Splitter, checked_layout, plane_shapes, splitter
 from ._recent import buffer_for
 
 OnClose = Callable[[], object]
 Result = TypeVar("Result")
 
 
-class Pixels(NamedTuple):
-    """A frame's memory: a buffer and its layout, or else arrays."""
+class Kind(NamedTuple):
+    """What the frames of a stream have in common."""
 
-    buffer: Buffer | None
-    layout: Layout | None
-    arrays: Sequence[Plane]
+    format: str
+    width: int
+    height: int
+    color: Color
+
+
+class Pixels:
+    """A frame's memory: a buffer and its layout, or else arrays. It goes back when the frame and its readers let go.
+
+    Each step is one atomic operation on a set or a list, so any thread, signal handler or finalizer may take it.
+    """
+
+    __slots__ = ("arrays", "buffer", "closed", "layout", "on_close", "readers")
+
+    def __init__(self, arrays: Sequence[Plane], buffer: Buffer | None = None, layout: Layout | None = None) -> None:
+        self.arrays, self.buffer, self.layout = arrays, buffer, layout
+        self.readers: set[object] = set()
+        self.on_close: list[OnClose] = []
+        self.closed = False
 
     def read(self, use: Callable[[Sequence[Plane]], object]) -> None:
         """Let the CPU read the planes."""
@@ -43,45 +58,30 @@ class Pixels(NamedTuple):
             with self.buffer.cpu_access(write=False) as data:
                 use(self.layout.planes(data))
 
-
-class _Loan:
-    """Gives the pixels back when the frame and all its readers have let go.
-
-    Each step is one atomic operation on a set or a list, so any thread, signal handler or finalizer may take it.
-    """
-
-    def __init__(self, pixels: Pixels, on_close: OnClose | None) -> None:
-        self.pixels: Pixels | None = pixels
-        self.readers: set[object] = set()
-        self.closed = False
-        self._on_close = [on_close] if on_close else []
-
     def settle(self) -> None:
         if self.closed and not self.readers:
-            self.pixels = None
+            self.arrays, self.buffer = (), None
             try:
-                on_close = self._on_close.pop()
+                on_close = self.on_close.pop()
             except IndexError:
                 return
             on_close()
 
     def __del__(self) -> None:
-        self.closed = True
-        self.readers.clear()
-        self.settle()
+        if self.on_close:
+            self.readers.clear()
+            self.closed = True
+            self.settle()
 
 
 class Frame:
     """A picture in a dma-buf or an array. Closing it gives it back to its source, as does dropping it."""
 
-    __slots__ = ("__weakref__", "_color", "_format", "_height", "_loan", "_timestamp", "_width")
+    __slots__ = ("__weakref__", "_kind", "_pixels", "_timestamp")
 
-    _format: str
-    _width: int
-    _height: int
-    _color: Color
+    _kind: Kind
+    _pixels: Pixels
     _timestamp: float | None
-    _loan: _Loan
 
     def __init__(self) -> None:
         raise InputError("get a Frame from a Camera or a Video, or from Frame.from_fd() or Frame.from_array()")
@@ -124,8 +124,8 @@ class Frame:
                 f"a {width}x{height} {format} frame with a pitch of {layout.pitch} and {layout.rows} rows takes "
                 f"{layout.size} bytes, and its dma-buf has {buffer.size - offset}. Check the size, format and pitch"
             )
-        pixels = Pixels(buffer.slice(offset, buffer.size - offset), layout, ())
-        return _make(pixels, format, layout.width, layout.height, colorspace, full_range, timestamp, on_close)
+        kind = _checked_kind(format, layout.width, layout.height, colorspace, full_range)
+        return _make(Pixels((), buffer.slice(offset, buffer.size - offset), layout), kind, timestamp, on_close)
 
     @classmethod
     def from_array(
@@ -144,9 +144,8 @@ class Frame:
             hint = ". If it came from cv2.imread, the file could not be read" if array is None else ""
             hint += ". Read a file with vision.read_picture" if isinstance(array, (str, os.PathLike)) else ""
             raise InputError(f"a picture is an array of uint8, not {given}{hint}")
-        planes = split_array(np.asarray(array), format)
-        height, width, _ = planes[0].shape
-        return _make(Pixels(None, None, planes), format, width, height, colorspace, full_range, timestamp, on_close)
+        kind, split = _checked_array(array.shape, format, colorspace, full_range)
+        return _make(Pixels(split(np.asarray(array))), kind, timestamp, on_close)
 
     @classmethod
     def from_av(cls, frame: object) -> Frame:
@@ -166,26 +165,26 @@ class Frame:
 
     @property
     def width(self) -> int:
-        return self._width
+        return self._kind.width
 
     @property
     def height(self) -> int:
-        return self._height
+        return self._kind.height
 
     @property
     def format(self) -> str:
         """One of "rgb", "bgr", "rgba", "bgra", "gray", "nv12", "nv21", "nv16", "i420", "yuyv" and "uyvy"."""
-        return self._format
+        return self._kind.format
 
     @property
     def colorspace(self) -> str:
         """What YUV values mean: "bt601", "bt709" or "bt2020"."""
-        return self._color.space
+        return self._kind.color.space
 
     @property
     def full_range(self) -> bool:
         """Whether luma runs from 0 to 255, and not from 16 to 235."""
-        return self._color.full_range
+        return self._kind.color.full_range
 
     @property
     def timestamp(self) -> float | None:
@@ -194,21 +193,21 @@ class Frame:
 
     @property
     def closed(self) -> bool:
-        return self._loan.closed
+        return self._pixels.closed
 
     def to_array(self, format: str = "rgb") -> NDArray[np.uint8]:
         """A copy that outlives the frame, in "rgb", "bgr", "rgba", "bgra" or "gray". The CPU makes it."""
         one_of("format", format, [name for name, kind in FORMATS.items() if not kind.is_yuv])
-        array = np.empty((self._height, self._width, FORMATS[format].pixel_bytes), np.uint8)
-        whole = (0, 0, self._width, self._height)
-        draw = functools.partial(_cpu.draw, self._format, self._color, whole, array, format)
-        read(self, lambda pixels: pixels.read(draw))
+        array = np.empty((self._kind.height, self._kind.width, FORMATS[format].pixel_bytes), np.uint8)
+        size = self.width, self.height
+        paint = _cpu.painter(self.format, self._kind.color, size, (0, 0, *size), format, size)
+        read(self, lambda pixels: pixels.read(functools.partial(paint, array)))
         return array[:, :, 0] if format == "gray" else array
 
     def close(self) -> None:
         """Give the frame back. If another thread is reading it, that happens when it is done."""
-        self._loan.closed = True
-        self._loan.settle()
+        self._pixels.closed = True
+        self._pixels.settle()
 
     def __enter__(self) -> Frame:
         if self.closed:
@@ -222,9 +221,8 @@ class Frame:
         raise InputError("a Frame cannot be pickled or copied. Take its pixels with to_array()")
 
     def __repr__(self) -> str:
-        pixels = self._loan.pixels
-        place = "closed" if self.closed or pixels is None else "in an array" if pixels.arrays else "in a dma-buf"
-        return f"<Frame {self._width}x{self._height} {self._format}, {place}>"
+        place = "closed" if self.closed else "in a dma-buf" if self._pixels.layout else "in an array"
+        return f"<Frame {self._kind.width}x{self._kind.height} {self._kind.format}, {place}>"
 
 
 def from_planes(
@@ -241,25 +239,25 @@ def from_planes(
     shapes = plane_shapes(format, width, height)
     if [plane.shape for plane in planes] != shapes:
         raise InputError(f"the planes of a {width}x{height} {format} picture have the shapes {shapes}")
-    return _make(Pixels(None, None, planes), format, width, height, colorspace, full_range, timestamp, on_close)
+    return _make(Pixels(planes), _checked_kind(format, width, height, colorspace, full_range), timestamp, on_close)
 
 
 def read(frame: Frame, use: Callable[[Pixels], Result]) -> Result:
     """Call `use` with the frame's memory, which does not go back to its source meanwhile."""
-    loan, reader = frame._loan, object()
+    pixels, reader = frame._pixels, object()
     try:
-        loan.readers.add(reader)  # before the check, so that `close` either sees this reader or is seen by it
-        if loan.closed or loan.pixels is None:
+        pixels.readers.add(reader)  # before the check, so that `close` either sees this reader or is seen by it
+        if pixels.closed:
             raise _closed()
-        return use(loan.pixels)
+        return use(pixels)
     finally:
-        loan.readers.discard(reader)
-        if loan.closed:
-            loan.settle()
+        pixels.readers.discard(reader)
+        if pixels.closed:
+            pixels.settle()
 
 
-def color_of(frame: Frame) -> Color:
-    return frame._color
+def kind_of(frame: Frame) -> Kind:
+    return frame._kind
 
 
 def borrow(picture: Borrowed, owner: object) -> Frame:
@@ -271,33 +269,28 @@ def borrow(picture: Borrowed, owner: object) -> Frame:
     return Frame.from_fd(place.fd, offset=place.offset, on_close=[owner].clear, **place.layout._asdict(), **facts)
 
 
-def _make(
-    pixels: Pixels,
-    format: str,
-    width: int,
-    height: int,
-    colorspace: str,
-    full_range: bool,
-    timestamp: float | None,
-    on_close: OnClose | None,
-) -> Frame:
-    if timestamp is not None and not isinstance(timestamp, numbers.Real):
-        raise InputError(f"timestamp must be a number of seconds or None, not {timestamp!r}")
-    if on_close is not None and not callable(on_close):
-        raise InputError(f"on_close must be a function, not {on_close!r}")
+def _make(pixels: Pixels, kind: Kind, timestamp: float | None, on_close: OnClose | None) -> Frame:
     frame = object.__new__(Frame)
-    frame._format, frame._width, frame._height = format, width, height
-    frame._color = _checked_color(colorspace, full_range)
-    frame._timestamp = None if timestamp is None else float(timestamp)
-    frame._loan = _Loan(pixels, on_close)
+    frame._kind, frame._pixels = kind, pixels
+    frame._timestamp = None if timestamp is None else real_number("timestamp, in seconds,", timestamp, -1e30, 1e30)
+    if on_close is not None:
+        if not callable(on_close):
+            raise InputError(f"on_close must be a function, not {on_close!r}")
+        pixels.on_close.append(on_close)
     return frame
 
 
 @remembered
-def _checked_color(space: str, full_range: bool) -> Color:
+def _checked_kind(format: str, width: int, height: int, space: str, full_range: bool) -> Kind:
     if not isinstance(full_range, (bool, np.bool_)):
         raise InputError(f"full_range must be True or False, not {full_range!r}")
-    return Color(one_of("colorspace", space, COLORSPACES), bool(full_range))
+    return Kind(format, width, height, Color(one_of("colorspace", space, COLORSPACES), bool(full_range)))
+
+
+@remembered
+def _checked_array(shape: tuple[int, ...], format: str, space: str, full_range: bool) -> tuple[Kind, Splitter]:
+    height, split = splitter(shape, format)
+    return _checked_kind(format, shape[1], height, space, full_range), split
 
 
 def _closed() -> StateError:

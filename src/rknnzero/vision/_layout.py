@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import NamedTuple
+from typing import Callable, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,7 @@ from .. import InputError
 from ._checks import one_of, remembered, whole_number
 
 Plane = NDArray[np.uint8]  # rows, columns and the bytes of one sample
+Splitter = Callable[[NDArray[np.uint8]], list[Plane]]
 _Place = tuple[int, int, tuple[int, int, int]]
 
 MAX_SIDE = 32768
@@ -112,19 +113,8 @@ def checked_layout(format: str, width: int, height: int, pitch: int | None, rows
     return Layout(format, width, height, pitch, rows)
 
 
-def split_array(array: NDArray[np.uint8], format: str) -> list[Plane]:
-    """The planes of a picture in the shape that OpenCV gives it: chroma rows, if any, under the luma's."""
-    height, chroma = _split(array.shape, format)
-    first = array[:height, :, None] if array.ndim == 2 else array[:height]
-    if chroma is None:
-        return [first]
-    rest = array[height:].reshape(chroma)
-    return [first, rest] if len(chroma) == 3 else [first, rest[0], rest[1]]
-
-
-@remembered
-def _split(shape: tuple[int, ...], format: str) -> tuple[int, tuple[int, ...] | None]:
-    """The picture's height, and the shape of its one or two chroma planes."""
+def splitter(shape: tuple[int, ...], format: str) -> tuple[int, Splitter]:
+    """Of a picture in OpenCV's shape, with any chroma under the luma: its height, and how to get its planes."""
     kind = FORMATS[one_of("format", format, FORMATS)]
     wanted = f"(height, width, {kind.pixel_bytes})" if kind.pixel_bytes > 1 else "(height, width)"
     fits = len(shape) >= 2 and (shape[2:] or (1,)) == (kind.pixel_bytes,) and 0 not in shape
@@ -137,5 +127,9 @@ def _split(shape: tuple[int, ...], format: str) -> tuple[int, tuple[int, ...] | 
             "Frame.from_array(array, format='gray')"
         )
     height = shape[0] * kind.down // (kind.down + 1) if kind.chroma_planes else shape[0]
-    _, *chroma = checked_layout(format, shape[1], height, None, None).places()
-    return height, None if not chroma else chroma[0][2] if len(chroma) == 1 else (2, *chroma[0][2])
+    first, *chroma = (place[2] for place in checked_layout(format, shape[1], height, None, None).places())
+    if not chroma:
+        return height, lambda array: [array if array.ndim == 3 else array[:, :, None]]
+    if len(chroma) == 1:
+        return height, lambda array: [array[:height].reshape(first), array[height:].reshape(chroma[0])]
+    return height, lambda array: [array[:height].reshape(first), *array[height:].reshape(2, *chroma[0])]

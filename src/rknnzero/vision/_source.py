@@ -6,7 +6,6 @@ import contextlib
 import copy
 import logging
 import math
-import numbers
 import os
 import threading
 import time
@@ -15,6 +14,7 @@ from collections.abc import Generator
 from typing import Callable, NamedTuple, NoReturn, Optional, TypeVar
 
 from .. import DeviceError, InputError, StateError
+from ._checks import real_number
 from ._frame import Frame
 
 # Makes the frame when a reader takes it, so that a dropped one is never converted. None means that it was damaged.
@@ -41,11 +41,10 @@ class End(NamedTuple):
 
 
 def seconds(name: str, value: object, *, zero: bool = False) -> float:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1e6:
-        raise InputError(f"{name} must be a number of seconds, up to a million, not {value!r}")
-    if not (value or zero):
+    number = real_number(f"{name}, in seconds,", value, 0, 1e6)
+    if not (number or zero):
         raise InputError(f"{name} must be more than 0")
-    return float(value)
+    return number
 
 
 class Feed:
