@@ -109,6 +109,7 @@ def allocated():
         _fields_ = (("counts", ctypes.c_int * 10),)
 
     gc.collect()
+    sys._clear_type_cache()  # it keeps up to 4,096 names that extensions made, and fills slowly
     mallinfo = ctypes.CDLL(None).mallinfo
     mallinfo.restype = Accounts
     counts = mallinfo().counts
