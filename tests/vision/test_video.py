@@ -1,6 +1,8 @@
 """Video, on files and on servers at the loopback address. real/ tries RTSP and Rockchip's decoder."""
 
 import base64
+import contextlib
+import signal
 import threading
 import time
 import traceback
@@ -256,6 +258,28 @@ def test_close_ends_a_read_from_a_silent_stream(stream):
 
 
 @pytest.mark.slow
+def test_ctrl_c_ends_the_wait_for_a_silent_server_and_the_connection_goes(stream):
+    interrupted, hung_up = threading.Event(), threading.Event()
+
+    def serve(client, _):
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        if interrupted.wait(20):
+            client.sendall(stream)
+            with contextlib.suppress(ConnectionResetError):
+                client.recv(1)
+            hung_up.set()
+
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with Server(serve) as server:
+            with pytest.raises(KeyboardInterrupt) as kept:  # its traceback keeps the video alive
+                vision.Video(f"tcp://{server.address}", timeout=30, options=QUICK)
+            interrupted.set()
+            assert hung_up.wait(20), kept
+    finally:
+        signal.signal(signal.SIGINT, earlier)
+
+
 def test_a_program_can_end_while_its_videos_wait(stream, clip):
     with then_silent(stream) as server:
         done = process.python(f"""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+from concurrent.futures import Future
 from typing import Callable
 
 from .. import DeviceError, InputError
@@ -53,10 +54,16 @@ class Video(Source):
         settings = {str(key): str(value) for key, value in (options or {}).items()}
         connect = functools.partial(Connection, address, seconds("timeout", timeout), hardware, settings)
         is_url = bool(scheme_of(address))
-        first = connect() if wait or not is_url else None
-        feed.live = live if live is not None else first is None or first.is_endless
-        self._player = _Player(feed, connect, first, reconnect and is_url and feed.live)
-        super().__init__(feed, self._player.frames())
+        self._player = _Player(feed, connect, reconnect and is_url)
+        opened: Future[None] | None = Future() if wait or not is_url else None
+        feed.live = live is not False
+        super().__init__(feed, self._player.frames(opened, live))
+        try:
+            if opened:  # on the feed's thread, since FFmpeg would sit out its timeout and then lose a Ctrl-C
+                opened.result()
+        except BaseException:
+            self.close()
+            raise
 
     @property
     def fps(self) -> float | None:
@@ -77,27 +84,36 @@ class Video(Source):
 class _Player:
     """One connection after another."""
 
-    def __init__(
-        self, feed: Feed, connect: Callable[[], Connection], first: Connection | None, reconnect: bool
-    ) -> None:
-        self._feed, self._connect, self._first, self._reconnect = feed, connect, first, reconnect
-        self.fps = first.fps if first else None
-        self.decoder = first.decoder.name if first else None
+    def __init__(self, feed: Feed, connect: Callable[[], Connection], reconnect: bool) -> None:
+        self._feed, self._connect, self._reconnect = feed, connect, reconnect
+        self._first: Connection | None = None
+        self.fps: float | None = None
+        self.decoder: str | None = None
         self.reconnections = 0
         self._has_played = False
         self._problem: str | None = None  # why no frames come now
 
-    def frames(self) -> Frames:
-        pause = _FIRST_PAUSE
-        while not self._feed.stopped:
+    def frames(self, opened: Future[None] | None, live: bool | None) -> Frames:
+        """`opened`, if any, is told how the first connection went, and that is not tried again."""
+        if opened:
+            try:
+                self._first = self._connect()
+            except BaseException as error:
+                opened.set_exception(error)
+                return
+            self.fps, self.decoder = self._first.fps, self._first.decoder.name
+            self._feed.live = self._first.is_endless if live is None else live
+            opened.set_result(None)
+        pause, reconnect = _FIRST_PAUSE, self._reconnect and self._feed.live
+        while self._first or not self._feed.stopped:  # only playing a connection closes it
             try:
                 yield from self._play()
                 problem = f"{self._feed.name} ended"
             except DeviceError as failure:
-                if not self._reconnect:
+                if not reconnect:
                     raise
                 problem = str(failure)
-            if not self._reconnect or self._feed.stopped:
+            if not reconnect or self._feed.stopped:
                 return
             if problem != self._problem:
                 log.warning("%s. Trying again until it is back", problem)
