@@ -18,6 +18,7 @@ from ._checks import one_of, opencv, real_number, whole_number
 from ._frame import Frame, from_planes
 from ._layout import MAX_SIDE, checked_layout
 from ._source import Feed, Frames, Pending, Source, log, seconds
+from ._urls import without_secrets
 from ._v4l2 import Device, Filled, Mode
 
 # By V4L2's code, the best first: what every RGA takes, then what only some do, then what needs the CPU or lacks colour.
@@ -65,11 +66,11 @@ class Camera(Source):
         buffers: int = 8,
         timeout: float = 5.0,
     ) -> None:
-        if isinstance(device, (str, os.PathLike)):
+        if isinstance(device, (str, bytes, os.PathLike)):
             path = os.fsdecode(device)
         else:
             path = f"/dev/video{whole_number('device, if it is not a path,', device, 0, 9999)}"
-        if "://" in path or "\0" in path:
+        if "://" in path or "\0" in path or not (path.startswith("/dev/") or without_secrets(path) == path):
             raise InputError("a Camera takes a device such as /dev/video0. Open a URL or a file with Video")
         if (width is None) != (height is None):
             raise InputError("give both width and height, or neither")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import time
-from collections import OrderedDict
 
 from .. import InputError
 from ..memory import Buffer
@@ -14,7 +13,7 @@ IDLE_SECONDS = 10.0  # a kept buffer holds its memory, even after its producer h
 
 # By device and inode, the least recently used first. It has no lock, which a fork or a finalizer could find held:
 # each step is atomic, and a race costs at most a second import.
-_buffers: OrderedDict[tuple[int, int], tuple[Buffer, float]] = OrderedDict()
+_buffers: dict[tuple[int, int], tuple[Buffer, float]] = {}
 
 
 def buffer_for(fd: int) -> Buffer:
@@ -26,7 +25,7 @@ def buffer_for(fd: int) -> Buffer:
     kept = _buffers.pop(key, None)
     buffer = kept[0] if kept else Buffer.from_fd(fd)
     _buffers[key] = buffer, now
-    for other, (_, used) in list(_buffers.items()):
+    for other, (_, used) in _buffers.copy().items():
         if len(_buffers) <= LIMIT and now - used <= IDLE_SECONDS:
             break
         _buffers.pop(other, None)
