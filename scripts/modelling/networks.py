@@ -50,13 +50,25 @@ def dynamic_state():
     return m.output(m.op("Sigmoid", "h", out="new_h"))
 
 
-def three_lengths():
-    """Runtimes 1.5.2 and 1.6.0 crash at load."""
-    inputs = [Input("ids", [1, "length"], "ids"), Input("mask", [1, "length"], "float")]
+def _lengths(name, order):
+    kinds = {"ids": "ids", "mask": "float"}
     sets = [[[1, length]] * 2 for length in (32, 8, 16)]
-    m = OnCpu("three_lengths", inputs, False, {"dynamic_input": sets})
-    m.output(m.op("Gather", m.normal((100, 8), 1), "ids", out="rows"))
-    return m.output(m.op("Sigmoid", "mask", out="gate"))
+    m = OnCpu(name, [Input(each, [1, "length"], kinds[each]) for each in order], False, {"dynamic_input": sets})
+    for each in order:
+        if each == "ids":
+            m.output(m.op("Gather", m.normal((100, 8), 1), "ids", out="rows"))
+        else:
+            m.output(m.op("Sigmoid", "mask", out="gate"))
+    return m
+
+
+def three_lengths():
+    return _lengths("three_lengths", ("mask", "ids"))
+
+
+def ids_before_mask():
+    """Runtimes 1.5.2 and 1.6.0 crash at load, but not with static shapes, nor with the Reshapes on the NPU."""
+    return _lengths("ids_before_mask", ("ids", "mask"))
 
 
 class Blend:
@@ -100,7 +112,7 @@ def operator_constant():
 
 
 def dynamic_operator():
-    """Runtime 1.6.0 crashes at load, and the file does not list the operator."""
+    """Runtimes 1.5.2 and 1.6.0 crash at load, and the file does not list the operator."""
     sets = [[[1, 5, rows, 8]] * 2 for rows in (2, 4)]
     m = _on_cpu("dynamic_operator", dict.fromkeys("ab", (1, 5, "rows", 8)), dynamic_input=sets)
     m.custom_op = Blend()
@@ -109,6 +121,6 @@ def dynamic_operator():
 
 
 NETWORKS = (
-    *(states_fp16, states_i8, dynamic_state, three_lengths),
+    *(states_fp16, states_i8, dynamic_state, three_lengths, ids_before_mask),
     *(two_operators, operator_constant, dynamic_operator),
 )

@@ -71,12 +71,11 @@ def test_dynamic_pictures(backend):
         models.assert_close(session.run(None, feed), expected)
 
 
-def test_dynamic_lengths():
-    pytest.importorskip("onnxruntime")
-    session = InferenceSession(models.case("three_lengths"), backend="mock")
-    assert session.get_inputs()[0] == ("ids", [1, "ids_1"], "tensor(int64)")
+def test_dynamic_lengths(backend):
+    session = InferenceSession(models.case("three_lengths"), backend=backend)
+    assert session.get_inputs()[1] == ("ids", [1, "ids_1"], "tensor(int64)")
     for length in (8, 32):
-        rows, gate = session.run([], {"ids": [[3] * length], "mask": [[0] * length]})
+        gate, rows = session.run([], {"ids": [[3] * length], "mask": [[0] * length]})
         assert rows.shape == (1, length, 8)
         np.testing.assert_allclose(gate, np.full((1, length), 0.5), atol=1e-3)
     with pytest.raises(rz.InputError, match=r"not compiled for \(1, 9\) \+ \(1, 9\)"):

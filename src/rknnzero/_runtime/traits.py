@@ -6,7 +6,7 @@
 from typing import NamedTuple, Optional
 
 from rknnzero_sys import constants as c
-from rknnzero_sys import version_floor
+from rknnzero_sys import parse_version, version_floor
 
 from .._backend import Runtime
 from .._errors import InputError
@@ -73,6 +73,11 @@ def runtime_traits(version: str) -> dict[str, object]:
     if not isinstance(version, str):
         raise InputError(f"a runtime's version is a string such as '2.3.2', not {version!r}")
     return traits_of(version)._asdict()
+
+
+def may_crash_on_dynamic(runtime: Runtime) -> bool:
+    """1.5.2 and 1.6.0 crash in `rknn_init` on some dynamic models of toolkit 2.3.2. So may any older than that."""
+    return parse_version(runtime.version) < (2, 3, 2)
 
 
 class MatmulRules(NamedTuple):

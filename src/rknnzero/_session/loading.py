@@ -24,7 +24,7 @@ from .._handover.regions import borrow_region, chosen_allocator
 from .._runtime.calls import call
 from .._runtime.choice import choose
 from .._runtime.context import FDS_OF_A_CONTEXT, Context, ContextOwner
-from .._runtime.traits import traits_of
+from .._runtime.traits import may_crash_on_dynamic, traits_of
 from ..memory._buffer import Buffer, mapping_of
 from ..memory._heaps import default_source
 from ..memory._runtime_memory import RuntimeMemory
@@ -133,8 +133,10 @@ def load(
                 raise
             raise _refusal(error, description, backend, soc) from None
 
-    if options.operators:
-        operators.try_loading(backend.runtime, origin, init)
+    if options.operators or (description.dynamic and backend.name != "mock" and may_crash_on_dynamic(backend.runtime)):
+        from .trial import try_loading
+
+        try_loading(backend.runtime, origin, init)
     # The runtime keeps memory of its own for each sample of a batch, and for each shape.
     fds = FDS_OF_A_CONTEXT + 4 * (description.batch_size - 1 + sum(len(t.shapes) for t in description.inputs[:1]))
     context = Context.create(backend, init, needs=(donor,), fds=fds)

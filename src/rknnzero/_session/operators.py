@@ -15,18 +15,14 @@ from rknnzero_sys import ffi
 from .._backend import Runtime
 from .._errors import DeviceError, Error, InputError, UnsupportedError
 from .._formats.description import ModelDescription
-from .._formats.origin import Origin
 from .._runtime.calls import require
 from .._runtime.context import Context, text
 from .operator_functions import FunctionOperator, node_name
 from .options import Operator, Options
-from .trial import survives
 
 _PREFIX = "cst"
 _CALLBACK = "int (*)(rknn_custom_op_context *, rknn_custom_op_tensor *, uint32_t, rknn_custom_op_tensor *, uint32_t)"
 _UNWRITTEN = 0x7FD1CE55  # as a float32, a NaN that no arithmetic makes
-
-_survivors: set[tuple[str, Origin]] = set()  # so that a pool's workers need no trial each
 
 
 def check_operators(model: ModelDescription, options: Options, runtime: Runtime) -> None:
@@ -51,17 +47,6 @@ def check_operators(model: ModelDescription, options: Options, runtime: Runtime)
             "a context with custom operators gives zeros once it is duplicated, so they go with neither "
             "rknn_batch_size nor weights_from"
         )
-
-
-def try_loading(runtime: Runtime, origin: Origin, init: Callable[[Any], object]) -> None:
-    """Runtime 1.6.0 crashes in `rknn_init` on some models with custom operators, and their files do not tell which."""
-    if (runtime.path, origin) not in _survivors:
-        if not survives(lambda: init(ffi.new("rknn_context *"))):
-            raise UnsupportedError(
-                f"runtime {runtime.version} crashes on loading this model, which was tried in a process apart. It can "
-                "do so if a model with custom operators has dynamic shapes, or gives them constant inputs"
-            )
-        _survivors.add((runtime.path, origin))
 
 
 class Operators:

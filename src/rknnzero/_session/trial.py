@@ -8,14 +8,37 @@ import os
 import resource
 import signal
 import warnings
-from typing import Callable
+from typing import Any, Callable
 
-from .._errors import DeviceError
+from rknnzero_sys import ffi
+
+from .._backend import Runtime
+from .._errors import DeviceError, UnsupportedError
+from .._formats.origin import Origin
 
 _PATIENCE = 120  # seconds
 
+_survivors: set[tuple[str, Origin]] = set()  # so that a pool's workers need no trial each
 
-def survives(work: Callable[[], object]) -> bool:
+
+def try_loading(runtime: Runtime, origin: Origin, init: Callable[[Any], object]) -> None:
+    """`init` fills in a pointer to a handle, or raises."""
+
+    def load_and_unload() -> None:
+        init(handle := ffi.new("rknn_context *"))
+        runtime.rknn_destroy(handle[0])  # the fork shares the driver's open file, so its exit would free nothing
+
+    if (runtime.path, origin) not in _survivors:
+        if not _survives(load_and_unload):
+            raise UnsupportedError(
+                f"runtime {runtime.version} crashes on loading this model, which was tried in a process apart. Update "
+                "librknnrt, or compile the model without the cause. Known ones are custom operators with dynamic "
+                "shapes or constant inputs, and dynamic shapes with a Reshape that op_target puts on the CPU"
+            )
+        _survivors.add((runtime.path, origin))
+
+
+def _survives(work: Callable[[], object]) -> bool:
     """Whether `work` returns or raises in a copy of this process, as opposed to crashing or hanging."""
     reader, writer = os.pipe()  # the exit status is lost to a program that ignores SIGCHLD or reaps every child
     try:
