@@ -7,34 +7,28 @@ from support import models
 LENGTHS = models.case("three_lengths")
 
 
-@pytest.fixture
-def mock():
-    """Runtimes 1.5.2 and 1.6.0 crash on loading `LENGTHS`."""
-    pytest.importorskip("onnxruntime")
-    return rz.mock.MockRuntime()
-
-
 def sentence(length):
-    return np.arange(1, length + 1), np.ones(length)
+    return np.linspace(-1, 1, length), np.arange(1, length + 1)
 
 
 def by_hand(session, length, padded, values):
     return session.run(*(np.r_[array, [value] * (padded - length)] for array, value in zip(sentence(length), values)))
 
 
-def test_the_smallest_shape_that_holds_the_arrays(mock):
-    with rz.Session(LENGTHS, backend=mock) as session:
+def test_the_smallest_shape_that_holds_the_arrays(backend):
+    with rz.Session(LENGTHS, backend=backend) as session:
         for length, padded in ((20, 32), (3, 8), (8, 8), (9, 16), (0, 8), (32, 32)):
             results = session.run(*sentence(length), pad=0)
-            assert results["gate"].shape == (1, padded)
+            mask = np.r_[sentence(length)[0], np.zeros(padded - length)]
+            np.testing.assert_allclose(results["gate"], [1 / (1 + np.exp(-mask))], atol=1e-3)
             assert np.ptp(results["rows"]) > 1
             np.testing.assert_equal(tuple(results), tuple(by_hand(session, length, padded, (0, 0))))
 
 
-@pytest.mark.parametrize("pad", [{"mask": -2.5, "ids": 7}, [7, -2.5]], ids=str)
-def test_a_value_for_each_input(mock, pad):
-    with rz.Session(LENGTHS, backend=mock) as session, rz.Pool(LENGTHS, backend=mock, workers=1) as pool:
-        expected = tuple(by_hand(session, 5, 8, (7, -2.5)))
+@pytest.mark.parametrize("pad", [{"mask": -2.5, "ids": 7}, [-2.5, 7]], ids=str)
+def test_a_value_for_each_input(backend, pad):
+    with rz.Session(LENGTHS, backend=backend) as session, rz.Pool(LENGTHS, backend=backend, workers=1) as pool:
+        expected = tuple(by_hand(session, 5, 8, (-2.5, 7)))
         np.testing.assert_equal(tuple(session.run(*sentence(5), pad=pad)), expected)
         np.testing.assert_equal(tuple(pool.submit(*sentence(5), pad=pad).result()), expected)
         np.testing.assert_equal(tuple(next(pool.map(*zip(sentence(5)), pad=pad))), expected)
@@ -70,6 +64,23 @@ def test_a_picture_is_padded_below_and_to_the_right(backend):
             session.run(part[..., :0], pad=0)  # channels are never made up
 
 
+@pytest.mark.parametrize("shape", [(1, 3, 5, 3), (3, 8, 3)], ids=str)
+def test_an_array_that_fits_in_both_layouts_needs_to_be_told_which(shape):
+    model = rz.mock.declare({"x": (1, 3, 8, 8)}, {"y": (1, 3, 8, 8)}, lambda x: x)
+    array = np.arange(np.prod(shape)).reshape(shape)
+    with rz.Session(model, backend="mock") as session:
+        with pytest.raises(rz.InputError, match="fits both as NHWC and as NCHW"):
+            session.run(array, pad=0)
+        (padded,) = session.run(array, pad=0, layout="NCHW")
+        assert (padded[..., : shape[-2], : shape[-1]] == array).all()
+
+
+def test_layouts_that_give_the_same_need_no_telling():
+    with rz.Session(rz.mock.declare({"x": (1, 1, 8, 8)}, {"y": (1, 1, 8, 8)}, lambda x: x), backend="mock") as session:
+        for shape in ((5, 6), (1, 5, 6), (1, 1, 1, 1)):
+            assert session.run(np.ones(shape), pad=0)[0].sum() == np.prod(shape)
+
+
 @pytest.mark.parametrize(
     ("length", "pad", "message"),
     [
@@ -82,6 +93,6 @@ def test_a_picture_is_padded_below_and_to_the_right(backend):
         (5, True, "such as 0"),
     ],
 )
-def test_what_is_refused(mock, length, pad, message):
-    with rz.Session(LENGTHS, backend=mock) as session, pytest.raises(rz.InputError, match=message):
+def test_what_is_refused(backend, length, pad, message):
+    with rz.Session(LENGTHS, backend=backend) as session, pytest.raises(rz.InputError, match=message):
         session.run(*sentence(length), pad=pad)

@@ -47,6 +47,9 @@ def conform_padded(
     """As `conform`, with the smallest shape that holds the values."""
     layouts = layouts_to_try(layout)
     arrays = {position: as_array(value, plans[position][0].name) for position, value in values.items()}
+    for position, array in arrays.items():
+        if layout is None and plans[position][0].name in fills:
+            _check_one_reading(array, plans[position])
     sizes = [sum(math.prod(plans[at][index].attr.dims) for at in arrays) for index in range(len(plans[0]))]
     by_size = sorted(range(len(sizes)), key=lambda index: (index not in first, sizes[index]))
     # Every shape is tried as NHWC before any as NCHW.
@@ -67,6 +70,26 @@ def conform_padded(
         f"no shape of the model holds {given}, and nothing is ever cut. Its shapes are {listed}"
         + (f". There is no pad value for {', '.join(fixed)}, which must fit exactly" if fixed else "")
     )
+
+
+def _check_one_reading(array: Array, shapes: Sequence[Plan]) -> None:
+    """Lengths vary from run to run, so a guess would transpose only some of a program's arrays."""
+    if shapes[0].logical_layout == "UNDEFINED":
+        return
+    nhwc, nchw = (_reading(array, shapes, layout) for layout in ("NHWC", "NCHW"))
+    if nhwc and nchw and nhwc != nchw:
+        raise InputError(
+            f"with padding, an array of {array.shape} for input {shapes[0].name!r} fits both as NHWC and as NCHW. "
+            "Pass layout='NHWC' or layout='NCHW'"
+        )
+
+
+def _reading(array: Array, shapes: Sequence[Plan], layout: str) -> list[tuple[int, int]] | None:
+    """The length and step of each of the tensor's axes, if the array fits some shape in that layout."""
+    for index in range(len(shapes)):
+        if (view := _corner(array, shapes, index, [layout], may_grow=True)) is not None:
+            return [(length, step * (length > 1)) for length, step in zip(view.shape, view.strides)]
+    return None
 
 
 def _corner(
