@@ -146,6 +146,40 @@ def test_a_stream_is_saved_and_taken_up_again(backend, carried, model):
     hand.check(session, second)
 
 
+def test_a_state_that_its_input_refuses_can_be_written_over():
+    quantised = {"shape": (1, 4), "dtype": "int8", "scale": 0.5}
+    model = rz.mock.declare({"x": (1, 4), "h": quantised}, {"y": (1, 4), "new_h": (1, 4)}, lambda x, h: (h, h + x))
+    with rz.Session(model, backend="mock", state={"h": "new_h"}) as session:
+        session.run(np.full(4, np.nan))
+        with pytest.raises(rz.InputError, match="'h' has a NaN"):
+            session.run(np.ones(4))
+        session.inputs["h"].write(np.full(4, 3))
+        assert [session.run(np.ones(4))["y"][0, 0] for _ in range(2)] == [3, 4]
+
+
+def test_writing_one_state_leaves_the_others(backend, carried):
+    session, hand = pair("states_fp16", backend)
+    for x in frames(session, 3):
+        hand.check(session, x)
+        session.inputs["h"].write(x)
+        hand.values["h"] = x
+        with pytest.raises(rz.InputError):
+            session.inputs["c"].write(x)
+
+
+def test_a_view_of_one_state_does_not_stop_another_from_swapping():
+    large, spy = (1, 2**19), Spy("mock")
+    model = rz.mock.declare({"h": large, "n": (1, 4)}, {"new_h": large, "new_n": (1, 4)}, lambda h, n: (h + 1, n + 2))
+    with rz.Session(model, backend=spy, state={"h": "new_h", "n": "new_n"}) as session:
+        count = session.inputs["n"].array
+        session.run()
+        spy.calls.clear()
+        session.run()
+        assert spy.names().count("rknn_set_io_mem") == 2
+        assert (session.outputs["new_h"].numpy() == 2).all()
+        assert (count == 4).all()
+
+
 def test_kept_views_go_on_showing_their_tensors(backend, carried):
     session, hand = pair("states_fp16", backend)
     taken, given = session.inputs["h"].array, session.outputs["new_h"].array

@@ -69,7 +69,7 @@ class Engine:
         self.guard = self._guard = context.guard
         self._loaded: Loaded | None = loaded
         self.description = loaded.description
-        self.options = loaded.options._replace(allocator=None)
+        self.options = loaded.options._replace(allocator=None, operators=None)  # these may refer to the session
         self.backend_name = context.backend.name
         self.inputs: list[Slot] = []
         self.outputs: list[Slot] = []
@@ -146,6 +146,11 @@ class Engine:
             if not slot.shortcuts and self.takes_shortcuts:
                 slot.open_shortcuts()
         return self.run_and_read()
+
+    def write(self, slot: Slot, array: Array) -> None:
+        """Replace all of an input with what `conform` gave."""
+        self.note_cpu_write(slot)
+        store(array, slot.plan, slot.array())
 
     def run_and_read(self) -> Named[Array]:
         self.run()
@@ -392,6 +397,7 @@ class Engine:
     def _tear_down(self) -> None:
         loaded, self._loaded = self._loaded, None
         self._ready = self.has_results = False
+        self._rknn_run = functools.partial(int)  # lets go of the custom operators
         self._before, self._after, self._job = [], [], self._rknn_run
         self.late_steps.clear()
         self._arrangements.forget()

@@ -7,7 +7,7 @@ between, and a run that fails finds the state it started from still in the input
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from .._base.arrays import Array
@@ -26,7 +26,7 @@ from .slot import Slot
 
 class StatefulEngine(Engine):
     def __init__(self, loaded: Loaded) -> None:
-        self._is_in_outputs = False  # whether they hold a newer state than the inputs
+        self._behind: set[Slot] = set()  # the inputs whose outputs hold a newer state
         self._is_zero = True
         self._sources: dict[Slot, Slot] = {}  # by input, the output that feeds it
         self._copies: dict[Slot, list[Step]] = {}  # by input, while its buffer and shape stay
@@ -50,12 +50,11 @@ class StatefulEngine(Engine):
         return {self._fed[place]: value for place, value in values.items()}
 
     def run(self) -> None:
-        if self._is_in_outputs:
-            self._carry(may_swap=True)
+        self._carry(self._sources, may_swap=True)
         super().run()
-        self._is_in_outputs, self._is_zero = True, False
-        if any(map(_is_seen, self._sources)):  # or what a user writes through a kept view would be overwritten
-            self._carry(may_swap=False)
+        self._behind, self._is_zero = set(self._sources), False
+        # Or what a user writes through a kept view would be overwritten.
+        self._carry(filter(_is_seen, self._sources))
 
     def run_and_read(self) -> Named[Array]:
         self.run()
@@ -66,8 +65,19 @@ class StatefulEngine(Engine):
 
     @uninterrupted
     def clear_state(self) -> None:
-        self._is_in_outputs = self.has_results = False
+        self._behind, self.has_results = set(), False
         self._write_zeros()
+
+    def write(self, slot: Slot, array: Array) -> None:
+        if slot in self._behind:
+            self._write_over(slot, array)
+        else:
+            super().write(slot, array)
+
+    @uninterrupted
+    def _write_over(self, slot: Slot, array: Array) -> None:
+        self._behind.remove(slot)  # the newer state may be one that the input refuses, such as a NaN
+        super().write(slot, array)
 
     def note_cpu_write(self, slot: Slot) -> None:
         if slot in self._sources:
@@ -76,8 +86,7 @@ class StatefulEngine(Engine):
         super().note_cpu_write(slot)
 
     def refresh(self, slot: Slot) -> None:
-        if self._is_in_outputs and slot in self._sources:
-            self._carry(may_swap=False)
+        self._carry([slot])
         super().refresh(slot)
 
     def expose(self, slot: Slot) -> None:
@@ -102,8 +111,7 @@ class StatefulEngine(Engine):
                 f"with these shapes the state {slot.plan.name!r} is {slot.plans[index].attr.dims}, and it now is "
                 f"{slot.plan.attr.dims}. Call reset() first"
             )
-        if self._is_in_outputs:
-            self._carry(may_swap=False)
+        self._carry(self._sources)
         super()._change_shapes(index)
         self._copies.clear()
         if slot:
@@ -119,33 +127,38 @@ class StatefulEngine(Engine):
             slot.array()[...] = quantization.zero_point if quantization else 0
         self._is_zero = True
 
-    def _carry(self, *, may_swap: bool) -> None:
-        """If it is cut short, the next call starts again from outputs that have not changed."""
+    def _carry(self, targets: Iterable[Slot], *, may_swap: bool = False) -> None:
+        """If it is cut short, the next call goes on from outputs that have not changed."""
+        behind = [target for target in targets if target in self._behind]
+        if not behind:
+            return
         self.check_open()
         self.make_readable()
         swaps = []
-        for target, source in self._sources.items():
+        for target in behind:
+            source = self._sources[target]
             if may_swap and target.plan.swaps and not (_is_seen(target) or _is_seen(source)):
                 swaps.append(target)
                 continue
             for copy in self._copies.get(target) or self._copies.setdefault(target, _copies(target, source)):
                 copy()
+            self._behind.remove(target)
         if swaps:
             self._swap(swaps)
-        self._is_in_outputs = False
 
     @uninterrupted
     def _swap(self, targets: list[Slot]) -> None:
         """The run binds them. If that fails, the state is in the inputs' new buffers all the same."""
         assert isinstance(self._link, Binder)
-        self._ready = self.has_results = self._is_in_outputs = False
+        self._ready = self.has_results = False
         for target in targets:
+            self._behind.remove(target)
             self._copies.pop(target, None)
             self._occupancy.moved.update((target, self._sources[target]))
             self._link.exchange(target, self._sources[target])
 
     def _tear_down(self) -> None:
-        self._is_in_outputs = False
+        self._behind.clear()
         self._copies.clear()  # their views would keep the memory
         super()._tear_down()
 

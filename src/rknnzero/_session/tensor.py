@@ -15,7 +15,7 @@ from .._base.guard import exclusive, forks
 from .._errors import InputError, StateError
 from .._formats.quantization import Quantization
 from .._tensors import cells, reading
-from .._tensors.feeding import as_array, conform, store
+from .._tensors.feeding import as_array, conform
 from ..memory._buffer import Buffer, label_of, set_label
 from .edit import Edit, Result, run_edit
 from .engine import Engine
@@ -116,12 +116,11 @@ class Tensor:
         target = slot.array()
         if not target.flags.writeable:
             raise StateError(f"input {self.name!r} is bound to a read-only buffer")
-        self._engine.note_cpu_write(slot)
         array = as_array(array, self.name)
         if slot.plan.storage.layout == "NC1HWC2" and array.shape == target.shape:
             raise InputError(f"write() takes the logical shape {self.shape}. Assign NC1HWC2 data to `array` instead")
         _, ready = conform({0: array}, [[slot.plan]], layout)
-        store(ready[0], slot.plan, target)
+        self._engine.write(slot, ready[0])
 
     @exclusive
     def edit(self, change: Callable[[Edit], Result]) -> Result:
