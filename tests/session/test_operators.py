@@ -1,9 +1,11 @@
 """Custom operators. Of the real runtimes, those before 1.6.0 take only the test of their refusal."""
 
+import gc
 import os
 import platform
 import shutil
 import subprocess
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -118,6 +120,8 @@ def throw(error):
         (lambda x: x.transpose(0, 2, 3, 1), rz.InputError, r"returned \(1, 6, 10, 5\)"),
         (lambda x: x * 1j, rz.InputError, "complex64"),
         (lambda x: None, rz.InputError, "returned NoneType"),
+        (lambda x: [[1], [1, 2]], rz.InputError, "no array"),
+        (lambda x: np.ma.masked_less(x, 0), rz.InputError, "masked values"),
         (lambda x: (x, x), rz.InputError, "returned 2 arrays"),
     ],
 )
@@ -163,6 +167,28 @@ def test_a_model_that_crashes_the_runtime_at_load_is_refused(on):
         on.replace["rknn_init"] = lambda *_: os.getpid() == tester or os.abort()
     with pytest.raises(rz.UnsupportedError, match="crashes on loading"):
         rz.Session(models.case("dynamic_operator"), backend=on, operators={"cstBlend": np.add})
+
+
+@pytest.mark.npu
+@pytest.mark.emulated
+@pytest.mark.parametrize("model", ["dynamic_operator", "ids_before_mask"])
+def test_so_is_a_dynamic_one_whose_file_shows_no_cause(model, no_leaks):
+    with pytest.raises(rz.UnsupportedError, match="crashes on loading"):
+        rz.Session(models.case(model), backend="rknn")
+
+
+@pytest.mark.parametrize("kind", [rz.Session, rz.Pool])
+def test_closing_lets_go_of_the_functions(able, kind):
+    class Owner:
+        def operator(self, x):
+            return x
+
+    owner = Owner()
+    owner.model = kind(TANH, backend=able, operators={"cstScaledTanh": owner.operator})
+    owner.model.close()
+    owner = weakref.ref(owner)
+    gc.collect()
+    assert owner() is None
 
 
 @pytest.mark.parametrize(

@@ -62,13 +62,17 @@ class FunctionOperator:
         return 0
 
     def _store(self, value: Any, tensor: Any) -> None:
-        array, target = np.asarray(value), node_values(tensor)
+        target = node_values(tensor)
+        wanted = f"operator {self._name} must return real numbers of shape {target.shape} for {node_name(tensor)!r}"
+        try:
+            array = np.asarray(value)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise InputError(f"{wanted}, and what it returned is no array: {error}") from error
+        if np.ma.is_masked(value):
+            raise InputError(f"{wanted}, and returned masked values. Fill them first")
         if array.dtype.kind not in "biuf" or array.shape != target.shape:
             given = f"{array.shape} {array.dtype}" if _is_array(value) else type(value).__name__
-            raise InputError(
-                f"operator {self._name} must return real numbers of shape {target.shape} for {node_name(tensor)!r}, "
-                f"and returned {given}"
-            )
+            raise InputError(f"{wanted}, and returned {given}")
         target[...] = array
 
     def _read_attributes(self, context: Any, input_count: int, node: str) -> dict[str, Any]:
