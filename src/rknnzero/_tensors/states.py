@@ -8,8 +8,6 @@ from typing import Any, Callable
 
 import numpy as np
 
-from rknnzero_sys import constants as c
-
 from .._base.arrays import Array
 from .._errors import InputError, UnsupportedError
 from .._formats.attr import Attr
@@ -53,8 +51,6 @@ def plan_state(
             plans = planned(NATIVE)
             if all(may_be_native(plan) and not plan.has_padded_rows for plan in plans):
                 return plans
-        if source.type == c.RKNN_TENSOR_FLOAT16:  # the runtime then only rearranges them
-            return planned("float16")
     plans = planned(None)
     return plans if plans[0].is_integer else planned("float32")
 
