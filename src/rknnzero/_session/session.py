@@ -143,7 +143,8 @@ class Session(ModelOwner):
         from them. Tensors of the `state` are neither given nor returned.
 
         With `pad`, each axis is filled at its end, up to the smallest shape that holds the arrays. It is one value
-        for all inputs, a list, or a dict by name. Outputs have the size of that shape.
+        for all inputs, a list, or a dict by name. Outputs have the size of that shape. An array that would fit in
+        both layouts needs `layout`.
         """
         guard = self._guard  # `exclusive`, written out
         try:
