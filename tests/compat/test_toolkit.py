@@ -101,3 +101,9 @@ def test_the_launcher_replaces_the_toolkit_only_if_asked(tmp_path):
     child = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {WHOSE!r}], cwd={str(tmp_path)!r})"
     assert launch("-c", child, path=os.environ.get("PYTHONPATH", "")).stdout == "rknn.api\n"
     assert launch("--replace-toolkit", "-c", WHOSE, path=path).stdout == "rknnzero.compat\n"
+
+
+def test_a_program_that_asks_before_importing_finds_them():
+    code = "from importlib.util import find_spec as f; print(f('rknnlite.api').name, f('rknn.api').name); " + WHOSE
+    done = launch("-c", code, path=os.environ.get("PYTHONPATH", ""))
+    assert done.stdout == "rknnlite.api rknn.api\nrknnzero.compat\n", done.stderr

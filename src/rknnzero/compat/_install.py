@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec, module_from_spec
@@ -10,6 +11,8 @@ import rknnzero as rz
 
 from ._lite import RKNNLite
 from ._toolkit import RKNN
+
+_INSIDE = os.path.join(os.path.dirname(os.path.abspath(__file__)), "_path", "inside")
 
 
 def install(*, replace_toolkit: bool = False) -> None:
@@ -56,7 +59,7 @@ def _provide(name: str, module: str, kind: type, folders: list[str]) -> None:
         module_from_spec(ModuleSpec(each, None, is_package=True))
         for each in (name, f"{name}.api", f"{name}.api.{module}")
     )
-    vars(package).update(api=api, __path__=folders)
+    vars(package).update(api=api, __path__=[_INSIDE, *folders])
     vars(api).update({kind.__name__: kind, module: inner})
     vars(inner).update({kind.__name__: kind})
     sys.modules.update({each.__name__: each for each in (package, api, inner)})
