@@ -174,3 +174,11 @@ def idle_mean(m):
     y = m.op("Conv", x, _quantised_weights(m, (5, 4, 1, 1)), kernel_shape=[1, 1])
     y = _dequantised(m, m.op("QuantizeLinear", y, m.const(0.02), m.const(128, np.uint8)), 0.02, 128)
     return m.output(_requantised(m, m.op("ReduceMean", y, axes=[3])))
+
+
+@surprise
+def flat_batch(m):
+    """Its output has no batch axis."""
+    m.batch = 2
+    x = _given(m, [1, 5, 2, 4], on_cpu=["Sigmoid", "Reshape"])
+    return m.output(m.op("Reshape", m.op("Sigmoid", x), m.const([-1], np.int64)))

@@ -170,6 +170,11 @@ def plan_output(
     if attr.type == c.RKNN_TENSOR_BFLOAT16 and described is not None and described.dtype == "bool":
         raise _unknown_type(attr)
     quantization = quantization_of(attr, described=bool(described and described.scale))
+    if batch > 1 and described and math.prod(attr.dims) < batch * math.prod(described.shape):
+        raise UnsupportedError(
+            f"the runtime reports too small a shape for output {attr.name!r} of this batch model, and would write "
+            "past its end. Give it a first dimension of 1 in the graph, or compile it without rknn_batch_size"
+        )
     is_real = attr.type in _FLOATS or quantization is not None
     # In any type but float32, the runtime rounds the step between a batch's samples up to 64 bytes, and garbles them.
     if is_real and (mode == "float32" or batch > 1 or attr.type not in DTYPES):

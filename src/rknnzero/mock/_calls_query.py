@@ -86,6 +86,8 @@ def _tensor_attr(state: State, context: Context, query: int, attr: Any) -> None:
         raise Refused(c.RKNN_ERR_PARAM_INVALID)
     else:
         _attrs.fill_native_nhwc_output(attr, tensor)
+    if state.quirks.garbles_copied_batches and tensor.batch_size > 1 and not is_input:
+        attr.dims[0] = tensor.batch_size  # Even if a sample's first dimension is not 1.
     if tensor.is_one_of(state.quirks.unknown_types) and view == "normal":
         attr.type = state.quirks.unknown_type_code
 

@@ -41,6 +41,12 @@ def doubts(facts: Facts, outline: Outline) -> Iterator[str]:
             yield f"{lost} The mock does as they do. A recording shows what a board's runtime does."
     if model.format == DECLARED_FORMAT:
         return
+    for tensor in model.outputs:
+        if model.batch_size > 1 and tensor.shape[:1] not in ((), (1,)):
+            yield (
+                f"Runtimes 1.5.2 and 1.6.0 misreport the shape of {tensor.name!r}, and a session there refuses this "
+                "batch model. Give that output a first dimension of 1, or record the model on a board."
+            )
     reasons: dict[str, list[str]] = {}
     for tensor in model.outputs:
         if tensor.scale is not None and tensor.name not in facts.scaled and (why := scale_doubt(outline, tensor)):
