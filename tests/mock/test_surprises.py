@@ -203,6 +203,11 @@ class TestFaultsOf160:
             return MockRuntime(version="1.6.0")
         return "rknn"
 
+    @pytest.mark.filterwarnings("ignore::rknnzero.mock.MockWarning")
+    def test_a_batch_whose_output_is_misreported_is_refused(self, backend):
+        with pytest.raises(rz.UnsupportedError, match="too small a shape"):
+            rz.Session(path("flat_batch"), backend=backend)
+
     def test_a_native_stack_runs(self, backend):
         with rz.Session(path("native_stack"), backend=backend, input_dtypes="native") as session:
             session.invoke()
