@@ -97,7 +97,7 @@ def two_operators():
     m = _on_cpu("two_operators", dict.fromkeys("ab", (1, 5, 2, 8)))
     m.custom_op = Blend(), Halves()
     first = m.op("cstBlend", "a", "b", weight=0.25, count=3, name_of="first", factors=[1.5, 2.5], axes=[1, 2])
-    second = m.op("cstBlend", m.op("Sigmoid", first), "b", weight=2.0)
+    second = m.op("cstBlend", m.op("Sigmoid", first), "b", weight=2.0, note='"grün"\\\n', labels=["a", "b, c"])
     m.nodes.append(helper.make_node("cstHalves", [second], ["left", "right"], name="halves"))
     m.outputs.update(left=[1, 5, 2, 4], right=[1, 5, 2, 4])
     return m

@@ -93,6 +93,18 @@ def test_each_node_gives_its_own_attributes(able):
     assert seen == [(0.25, 3, "first", (1.5, 2.5), (1, 2), *same), (2.0, None, None, None, None, *same)]
 
 
+def test_strings_arrive_as_they_were_written(able):
+    seen = []
+
+    def watch(a, b, note=None, labels=None):
+        seen.append((note, labels))
+        return a
+
+    with rz.Session(TWO, backend=able, operators={**BOTH, "cstBlend": watch}) as session:
+        session.run(*np.zeros((2, 2, 8, 5)))
+    assert seen[1] == ('"grün"\\\n', ("a", "b, c"))
+
+
 def test_a_function_may_keep_its_arguments(able):
     kept = []
     with load(lambda x: kept.append(x) or x, able) as session:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import json
 from collections.abc import Sequence
 from typing import Any, Callable
 
@@ -111,6 +112,14 @@ def _value(attr: Any) -> Any:
     dtype = DTYPES[attr.dtype]
     data = ffi.buffer(attr.data, attr.n_elems * dtype.itemsize)[:]
     if dtype == np.uint8:
-        return data.decode(errors="replace").removeprefix('"').removesuffix('"')
+        return _strings(data.decode(errors="replace"))
     numbers = np.frombuffer(data, dtype).tolist()
     return numbers[0] if len(numbers) == 1 else tuple(numbers)
+
+
+def _strings(given: str) -> str | tuple[str, ...]:
+    """Runtime 1.6.0 gives a string, or a list of them, as JSON. A later one may give a bare string."""
+    if not given.startswith(('"', '["')):
+        return given
+    value = json.loads(given)
+    return value if isinstance(value, str) else tuple(value)

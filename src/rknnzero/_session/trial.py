@@ -33,7 +33,7 @@ def try_loading(runtime: Runtime, origin: Origin, init: Callable[[Any], object])
             raise UnsupportedError(
                 f"runtime {runtime.version} crashes on loading this model, which was tried in a process apart. Update "
                 "librknnrt, or compile the model without the cause. Known ones are custom operators with dynamic "
-                "shapes or constant inputs, and dynamic shapes with a Reshape that op_target puts on the CPU"
+                "shapes, constant inputs or attributes beyond 32 bits, and dynamic shapes with a Reshape on the CPU"
             )
         _survivors.add((runtime.path, origin))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import json
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -69,8 +70,10 @@ class Node:
 
 
 def _attribute(proto: Any) -> tuple[int, Array]:
-    if proto.type == proto.STRING:
-        return c.RKNN_TENSOR_UINT8, np.frombuffer(b'"' + proto.s + b'"', np.uint8)
+    if proto.type in (proto.STRING, proto.STRINGS):
+        value = proto.s if proto.type == proto.STRING else list(proto.strings)
+        text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=bytes.decode)
+        return c.RKNN_TENSOR_UINT8, np.frombuffer(text.encode(), np.uint8)
     if proto.type in (proto.INT, proto.INTS):
         return c.RKNN_TENSOR_INT64, np.array(proto.ints if proto.type == proto.INTS else [proto.i], np.int64)
     if proto.type in (proto.FLOAT, proto.FLOATS):
