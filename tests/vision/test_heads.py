@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import pickle
 
 import numpy as np
 import pytest
@@ -101,6 +102,7 @@ def test_when_every_cell_passes_the_result_is_that_of_plain_suppression():
     with after_a_run([output], size, int8=False) as session:
         found = vision.Head(session).read(outputs=[output])
         assert len(vision.Head(session, iou=0.99).read()) == 300
+        assert len(vision.Head(session, iou=1, max_detections=2000).read()) == count
     rows = output[0].T.astype(float)
     rows = rows[np.argsort(-rows[:, 4:].max(1))]
     low, high, class_id = rows[:, :2] - rows[:, 2:4] / 2, rows[:, :2] + rows[:, 2:4] / 2, rows[:, 4:].argmax(1)
@@ -197,10 +199,23 @@ def test_other_models_are_refused(shapes):
         read([np.zeros(shape, np.float32) for shape in shapes])
 
 
-def test_classes_before_boxes_are_not_taken_for_bins():
-    arrays = planting.split(SIZE, 80, [], total=False)
+@pytest.mark.parametrize(
+    ("classes", "bins", "int8"),
+    [(1, 16, False), (80, 16, False), (80, 16, True), (4, 16, True), (64, 16, True), (4, 1, True)],
+)
+def test_classes_before_boxes_are_not_taken_for_bins(classes, bins, int8):
+    arrays = planting.split(SIZE, classes, boxes := boxes_for(classes), bins, total=False)
+    assert_found(read(arrays, int8=int8), boxes)
     with pytest.raises(rz.InputError, match="cannot be told"):
-        read(arrays[::-1], int8=False)
+        read(arrays[::-1], int8=int8)
+    assert_found(read(arrays[::-1], "yolov8", int8=int8), boxes)
+
+
+def test_a_score_must_exceed_the_confidence():
+    with after_a_run(planting.split(SIZE, 4, boxes_for(4))) as session:
+        step = vision.Head(session).read().confidence[1]
+        confidences = [0, float(np.nextafter(step, np.float32(0))), float(step), 1]
+        assert [len(vision.Head(session, confidence=each).read()) for each in confidences] == [3, 2, 1, 0]
 
 
 def test_scores_lost_to_one_scale_are_an_error():
@@ -216,12 +231,13 @@ def test_what_calibration_lost_is_warned_of(monkeypatch):
         found = read(arrays)
     assert_found(found, boxes)
     assert np.isnan(found.keypoints[..., 2]).all()
+    assert pickle.loads(pickle.dumps(found)) == found
     monkeypatch.setattr(planting, "calibrated", lambda array: {**calibrated(array), "scale": 0.0005})
     with pytest.warns(UserWarning, match="scores end at 0.12"):
         read(planting.split(SIZE, 2, []))
 
 
-@pytest.mark.parametrize("options", [{"float_outputs": True}, {"flush_outputs": False}])
+@pytest.mark.parametrize("options", [{"float_outputs": True}, {"copying": True}, {"flush_outputs": False}])
 def test_session_options_change_nothing(options):
     with after_a_run(planting.split((256, 128), 20, boxes := boxes_for(20)), size=(256, 128), **options) as session:
         assert_found(vision.Head(session).read(), boxes)
@@ -326,6 +342,12 @@ def test_detections_own_their_memory_and_index_like_arrays():
     assert not np.shares_memory(found[:2].xyxy, found.xyxy)
     assert len(found[[]]) == 0
     assert repr(found[0]) == "<Detections: c 0.90 at (70, 9, 131, 70)>"
+
+
+def test_picking_by_name_without_labels_is_an_error_and_not_nothing():
+    found = read(planting.split(SIZE, 3, boxes_for(3)))
+    with pytest.raises(rz.InputError, match="class_name is None"):
+        found[found.class_name == "person"]
 
 
 @pytest.mark.slow

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import numbers
 from typing import Any, Callable
 
@@ -14,7 +13,8 @@ from .._base.checks import whole_number
 from .._base.guard import exclusive, forks
 from .._errors import InputError, StateError
 from .._formats.quantization import Quantization
-from .._tensors import cells, reading
+from .._tensors import reading
+from .._tensors.cells import Cells
 from .._tensors.feeding import as_array, conform
 from ..memory._buffer import Buffer, label_of, set_label
 from .edit import Edit, Result, run_edit
@@ -22,7 +22,7 @@ from .engine import Engine
 from .foreign import check_contents
 from .slot import Slot
 
-_ALL = slice(None)
+_POSITION = np.dtype(np.intp)
 
 
 class Tensor:
@@ -33,6 +33,7 @@ class Tensor:
         self._slot = slot
         self._guard = engine.guard
         self._keep_alive = keep_alive
+        self._cells: Cells | None = None
 
     @property
     def name(self) -> str:
@@ -163,15 +164,15 @@ class Tensor:
         """
         if type(threshold) is not float:
             _check_threshold(threshold)
-        stored, axis = self._readable(), self._channel_axis(axis)
-        channels = _ALL if channels is None else channels
-        try:
-            channels.indices(1)
-        except (AttributeError, TypeError, ValueError):
-            raise InputError(
-                f"channels must be a slice of integers, such as slice(4, None), not {channels!r}"
-            ) from None
-        return cells.positions_above(stored, self._slot.plan, float(threshold), channels, axis)
+        stored, cells = self._readable(), self._cells_along(axis)
+        if channels is not None:
+            try:
+                channels.indices(1)
+            except (AttributeError, TypeError, ValueError):
+                raise InputError(
+                    f"channels must be a slice of integers, such as slice(4, None), not {channels!r}"
+                ) from None
+        return cells.positions_above(stored, float(threshold), channels)
 
     @exclusive
     def cells(self, positions: ArrayLike, *, axis: int = 1) -> Array:
@@ -179,17 +180,16 @@ class Tensor:
 
         Only those values are converted. In a map of shape (1, C, H, W), a cell's position is `row * W + column`.
         """
-        stored, axis = self._readable(), self._channel_axis(axis)
-        if type(positions) is not np.ndarray or positions.dtype != np.intp or positions.ndim != 1:
+        stored, cells = self._readable(), self._cells_along(axis)
+        if type(positions) is not np.ndarray or positions.dtype is not _POSITION or positions.ndim != 1:
             positions = as_array(positions, "positions")
             if positions.ndim != 1 or (positions.size and positions.dtype.kind not in "iu"):
                 raise InputError(f"positions must be a list of integers, not {positions.dtype} of {positions.shape}")
             positions = positions.astype(np.intp)
         try:
-            return cells.values_at(stored, self._slot.plan, positions, axis)
+            return cells.values_at(stored, positions)
         except IndexError:
-            count = math.prod(self.shape) // self.shape[axis]
-            raise InputError(f"{self.name!r} has {count} cells, and a position lies outside them") from None
+            raise InputError(f"{self.name!r} has {cells.count} cells, and a position lies outside them") from None
 
     def bind(self, buffer: Buffer | Tensor, row_pitch: int | None = None) -> None:
         """Use someone else's memory from the next run on. It must be laid out as `array` is.
@@ -255,11 +255,13 @@ class Tensor:
         set_label(shared, self._slot.contents)
         return shared
 
-    def _channel_axis(self, axis: int) -> int:
-        rank = len(self._slot.plan.attr.dims)
-        if type(axis) is int and 0 <= axis < rank:
-            return axis
-        return whole_number(f"the axis of the channels of {self.name!r}", axis, -rank, rank - 1) % rank
+    def _cells_along(self, axis: int) -> Cells:
+        cells, plan = self._cells, self._slot.plan
+        if cells is None or cells.plan is not plan or type(axis) is not int or cells.axis != axis:
+            rank = len(plan.attr.dims)
+            axis = whole_number(f"the axis of the channels of {self.name!r}", axis, -rank, rank - 1)
+            self._cells = cells = Cells(plan, axis % rank)
+        return cells
 
     def _readable(self) -> Array:
         self._engine.check_open()

@@ -18,65 +18,72 @@ _FLOAT32 = np.dtype(np.float32)
 _FEW_CHANNELS = 4  # up to which a strided pass for each is cheaper than one pass over whole blocks
 
 
-def values_at(stored: Array, plan: Plan, positions: Array, axis: int) -> Array:
-    """One row of real values for each position."""
-    grid, blocked, quantization = _arranged(stored, plan, axis)
-    if blocked:
-        picked = grid.take(positions, 1).swapaxes(0, 1).reshape(len(positions), len(grid) * grid.shape[2])
-        if (channels := plan.attr.dims[1]) < picked.shape[1]:
-            picked = picked[:, :channels]
-    elif len(grid) == 1:
-        picked = grid[0].take(positions, 1).T
-    else:
-        outer, inner = np.divmod(positions, grid.shape[2])
-        picked = grid[outer, :, inner]
-    values: Array = picked.astype(_FLOAT32 if quantization or not plan.is_integer else picked.dtype, "C")
-    if quantization:
-        zero_point, scale = _as_operands(quantization)
-        values -= zero_point
-        values *= scale
-    return values
+class Cells:
+    """Where a plan puts the cells. It is worked out once, since on a few cells that costs as much as reading them."""
 
+    def __init__(self, plan: Plan, axis: int) -> None:
+        dims, storage = plan.attr.dims, plan.storage
+        self.plan, self.axis = plan, axis
+        self.count = math.prod(dims[:axis]) * math.prod(dims[axis + 1 :])
+        self._channels = range(dims[axis])
+        self._blocked = storage.layout == "NC1HWC2" and axis == 1 and dims[0] == 1 and plan.logical_layout == "NCHW"
+        self._converted = not self._blocked and storage.layout != plan.logical_layout
+        self._quantization = quantization = None if self._converted else storage.quantization
+        # The values are seen as (block, cell, lane) if they are blocked, and otherwise as (outer, channel, inner).
+        if self._blocked:
+            self._shape = storage.shape[1], -1, storage.shape[4]
+        else:
+            self._shape = math.prod(dims[:axis]), dims[axis], -1
+        self._dtype = storage.dtype if plan.is_integer and not quantization else _FLOAT32
+        # On a few cells, NumPy takes longer to convert a Python number than to do the arithmetic.
+        self._operands = [np.array(number, np.float32) for number in quantization or ()]
 
-def positions_above(stored: Array, plan: Plan, threshold: float, channels: slice, axis: int) -> Array:
-    """In ascending order."""
-    grid, blocked, quantization = _arranged(stored, plan, axis)
-    wanted = range(plan.attr.dims[axis])[channels]
-    if not wanted:
-        return np.empty(0, np.intp)
-    if not blocked:
-        hits = _exceeds(grid[:, channels], quantization, threshold)
-        return (hits.any(1) if len(wanted) > 1 else hits).reshape(-1).nonzero()[0]
-    _, cells, lanes = grid.shape
-    passed = None
-    if len(wanted) <= _FEW_CHANNELS:
-        for channel in wanted:
-            plane = _exceeds(grid[channel // lanes, :, channel % lanes].copy(), quantization, threshold)
-            passed = plane if passed is None else passed | plane
-    else:
-        for block, mask in _lane_masks(wanted, lanes, cells):
-            hits = _exceeds(grid[block], quantization, threshold)
-            if mask is not None:
-                hits &= mask
-            passed = hits if passed is None else passed | hits
+    def values_at(self, stored: Array, positions: Array) -> Array:
+        """One row of real values for each position."""
+        grid = (reader(stored, self.plan)() if self._converted else stored).reshape(self._shape)
+        first, _, last = self._shape
+        if self._blocked:
+            picked = grid.take(positions, 1).swapaxes(0, 1).reshape(len(positions), first * last)
+            if len(self._channels) < first * last:
+                picked = picked[:, : len(self._channels)]
+        elif first == 1:
+            picked = grid[0].take(positions, 1).T
+        else:
+            outer, inner = np.divmod(positions, grid.shape[2])
+            picked = grid[outer, :, inner]
+        values: Array = picked.astype(self._dtype, "C")
+        if self._operands:
+            scale, zero_point = self._operands
+            values -= zero_point
+            values *= scale
+        return values
+
+    def positions_above(self, stored: Array, threshold: float, channels: slice | None) -> Array:
+        """In ascending order."""
+        grid = (reader(stored, self.plan)() if self._converted else stored).reshape(self._shape)
+        wanted, quantization = self._channels if channels is None else self._channels[channels], self._quantization
+        if not wanted:
+            return np.empty(0, np.intp)
+        if not self._blocked:
+            hits = _exceeds(grid if channels is None else grid[:, channels], quantization, threshold)
+            return (hits.any(1) if len(wanted) > 1 else hits).reshape(-1).nonzero()[0]
+        _, cells, lanes = grid.shape
+        passed = None
+        if len(wanted) <= _FEW_CHANNELS:
+            for channel in wanted:
+                plane = _exceeds(grid[channel // lanes, :, channel % lanes].copy(), quantization, threshold)
+                passed = plane if passed is None else passed | plane
+        else:
+            for block, mask in _lane_masks(wanted, lanes, cells):
+                hits = _exceeds(grid[block], quantization, threshold)
+                if mask is not None:
+                    hits &= mask
+                passed = hits if passed is None else passed | hits
+            assert passed is not None
+            found, passed = passed.reshape(-1).nonzero()[0], np.zeros(cells, np.bool_)
+            passed[found // lanes] = True
         assert passed is not None
-        found, passed = passed.reshape(-1).nonzero()[0], np.zeros(cells, np.bool_)
-        passed[found // lanes] = True
-    assert passed is not None
-    return passed.nonzero()[0]
-
-
-def _arranged(stored: Array, plan: Plan, axis: int) -> tuple[Array, bool, Quantization | None]:
-    """The values as (block, cell, lane) if they are blocked, and otherwise as (outer, channel, inner)."""
-    dims, storage = plan.attr.dims, plan.storage
-    quantization = storage.quantization
-    if storage.layout == "NC1HWC2" and axis == 1 and dims[0] == 1 and plan.logical_layout == "NCHW":
-        _, blocks, _, _, lanes = stored.shape
-        grid, used = stored.reshape(blocks, -1, lanes), -(-dims[1] // lanes)
-        return grid if used == blocks else grid[:used], True, quantization
-    if storage.layout != plan.logical_layout:
-        stored, quantization = reader(stored, plan)(), None
-    return stored.reshape(math.prod(dims[:axis]), dims[axis], -1), False, quantization
+        return passed.nonzero()[0]
 
 
 def _exceeds(stored: Array, quantization: Quantization | None, threshold: float) -> Array:
@@ -89,12 +96,6 @@ def _exceeds(stored: Array, quantization: Quantization | None, threshold: float)
         return passed
     with np.errstate(all="ignore"):
         return (stored.astype(np.float32) if stored.dtype == np.float16 else stored) > threshold
-
-
-@functools.lru_cache(maxsize=256)
-def _as_operands(quantization: Quantization) -> tuple[Array, Array]:
-    """On a few cells, NumPy takes longer to convert a Python number than to do the arithmetic."""
-    return np.array(quantization.zero_point, np.float32), np.array(quantization.scale, np.float32)
 
 
 @functools.lru_cache(maxsize=256)

@@ -47,6 +47,8 @@ class Detections:
 
     def __getitem__(self, index: Any) -> "Detections":
         """A copy of some rows: by number, slice, list of numbers or array of bools."""
+        if index is None or isinstance(index, (bool, np.bool_)):  # NumPy would give all rows or none
+            raise InputError(f"{index} picks no rows. Without labels, class_name is None: compare class_id instead")
         rows = np.arange(len(self))[index].reshape(-1)
         arrays: Any = {name: None if array is None else array[rows] for name, array in self._arrays().items()}
         return Detections(**arrays, data={name: np.asarray(array)[rows] for name, array in self.data.items()})
@@ -58,7 +60,7 @@ class Detections:
         if not isinstance(other, Detections):
             return NotImplemented
         ours, theirs = {**self._arrays(), **self.data}, {**other._arrays(), **other.data}
-        return ours.keys() == theirs.keys() and all(np.array_equal(ours[name], theirs[name]) for name in ours)
+        return ours.keys() == theirs.keys() and all(_same(ours[name], theirs[name]) for name in ours)
 
     def __post_init__(self) -> None:
         if np.shape(self.xyxy)[1:] != (4,) or not len(self.xyxy) == len(self.confidence) == len(self.class_id):
@@ -75,3 +77,9 @@ class Detections:
 
     def _arrays(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self) if field.name != "data"}
+
+
+def _same(ours: Any, theirs: Any) -> bool:
+    """A keypoint whose confidence was lost has NaN for it."""
+    are_floats = np.asarray(ours).dtype.kind == np.asarray(theirs).dtype.kind == "f"
+    return np.array_equal(ours, theirs, equal_nan=are_floats)

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,11 +17,26 @@ from ._heads.masks import masks
 from ._heads.metadata import metadata_beside
 from ._heads.notes import read_notes
 from ._heads.options import checked_anchors, checked_logits, fraction
-from ._heads.readers import readers
+from ._heads.readers import Readers
 from ._heads.suppression import survivors
 from ._heads.ultralytics import has_single_output
 from ._labels import Labels, labels_for
 from ._placement import Placement
+
+_CERTAIN = np.array(1, np.float32)  # which a quantised score can pass by a step
+
+
+class _Reading(NamedTuple):
+    """What reads the model at one input size."""
+
+    family: Family
+    readers: Readers
+    unmoved: Placement
+
+    @classmethod
+    def of(cls, model: Model, family: Family) -> _Reading:
+        size = model.width, model.height
+        return cls(family, Readers(model.outputs), Placement((0, 0, *size), (0, 0, *size), size, size, "cpu"))
 
 
 class Head:
@@ -73,7 +87,8 @@ class Head:
         self._kind, self._family = choose(self._model, kind)
         if sizes is not None and self._kind not in WITH_ANCHORS:
             raise InputError(f"a {self._kind} head has no anchors. Leave them out")
-        self._by_size = {(width, height): (self._model, self._family)}
+        self._first = _Reading.of(self._model, self._family)
+        self._by_size = {(width, height): self._first}
 
         if labels is None and notes.labels is None and metadata and metadata["names"]:
             labels = metadata["path"]
@@ -101,18 +116,18 @@ class Head:
         `index` picks a sample of a batch. `outputs` are read instead of the session's: the outputs of another
         session of this model, or float arrays such as `run` or onnxruntime give.
         """
-        model, family = self._current() if self._dynamic else (self._model, self._family)
+        family, readers, unmoved = self._current() if self._dynamic else self._first
         if outputs is None:
             if self._session is None:
                 raise InputError("this Head was made from a description, so read() needs outputs=")
             outputs = self._session.outputs
-        size = model.width, model.height
+        size = unmoved.input_size
         if placement is None:
-            placement = _unmoved(size)
+            placement = unmoved
         elif not isinstance(placement, Placement) or placement.input_size != size:
             raise InputError(f"read takes what fit returned for this {size[0]}x{size[1]} input, not {placement!r}")
         with np.errstate(all="ignore"):  # float16 outputs may hold infinities, whose boxes are dropped
-            return self._detections(family, readers(outputs, model.outputs, index), placement)
+            return self._detections(family, readers.of(outputs, index), placement)
 
     def _detections(self, family: Family, outputs: Sequence[Cells], placement: Placement) -> Detections:
         found = family.candidates(outputs)
@@ -122,7 +137,7 @@ class Head:
         if np.count_nonzero(visible) < visible.size:  # a box on a letterbox's bar is clipped to nothing
             rows, xyxy = rows[visible.all(1)], xyxy[visible.all(1)]
         cells, class_id = found.cell[rows], found.class_id[rows]
-        detections = Detections(xyxy, np.minimum(found.confidence[rows], 1), class_id)
+        detections = Detections(xyxy, np.minimum(found.confidence[rows], _CERTAIN), class_id)
         if self._labels is not None:
             detections.data["class_name"] = self._labels[class_id]
         if (points := family.keypoints(outputs, cells)) is not None:
@@ -133,23 +148,18 @@ class Head:
             detections.mask = masks(coefficients, outputs[prototypes.position], prototypes.shape[1:], xyxy, placement)
         return detections
 
-    def _current(self) -> tuple[Model, Family]:
+    def _current(self) -> _Reading:
         """For the shape that a dynamic model is set to."""
         if self._session is None:
-            return self._model, self._family
+            return self._first
         width, height, outputs = _live(self._session)
         if (width, height) not in self._by_size:
             model = self._model._replace(width=width, height=height, outputs=outputs)
-            self._by_size[width, height] = model, choose(model, self._kind)[1]
+            self._by_size[width, height] = _Reading.of(model, choose(model, self._kind)[1])
         return self._by_size[width, height]
 
     def __repr__(self) -> str:
         return f"<Head {self._kind} of {self.classes} classes, for {self._model.width}x{self._model.height}>"
-
-
-@functools.lru_cache(maxsize=16)
-def _unmoved(size: tuple[int, int]) -> Placement:
-    return Placement((0, 0, *size), (0, 0, *size), size, size, "cpu")
 
 
 def _live(session: Session) -> tuple[int, int, list[Output]]:

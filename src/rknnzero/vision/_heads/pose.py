@@ -25,7 +25,7 @@ class Pose(Family):
         if len(self._grids.channels) > 1 or self.classes < 1 or points.shape[1:] != (3, self._grids.count):
             raise MismatchError(_EXPECTED)
         self._scores = Scores(model, maps, logits=True)
-        self._distances = Distances(self._grids, _BOX_CHANNELS // 4)
+        self._distances = Distances(self._grids, maps, _BOX_CHANNELS // 4)
         self._points = Keypoints(points)
 
     def candidates(self, outputs: Sequence[Cells]) -> Candidates:

@@ -27,15 +27,19 @@ class _Array:
         return values
 
 
-def readers(given: Sequence[Any], outputs: Sequence[Output], index: int) -> list[Cells]:
-    if not isinstance(given, (list, tuple)) or len(given) != len(outputs):
-        raise InputError(f"outputs must be a list of the model's {len(outputs)} outputs, as tensors or arrays")
-    return [
-        value
-        if index == 0 and isinstance(value, Tensor) and value.shape == (1, *output.shape)
-        else _sample(value, output, index)
-        for value, output in zip(given, outputs)
-    ]
+class Readers:
+    def __init__(self, outputs: Sequence[Output]) -> None:
+        self._outputs = outputs
+        self._shapes = [(1, *output.shape) for output in outputs]
+
+    def of(self, given: Sequence[Any], index: int) -> Sequence[Cells]:
+        if not isinstance(given, (list, tuple)) or len(given) != len(self._outputs):
+            raise InputError(
+                f"outputs must be a list of the model's {len(self._outputs)} outputs, as tensors or arrays"
+            )
+        if index == 0 and [type(value) is Tensor and value.shape for value in given] == self._shapes:
+            return list(given)  # whose items are quicker to get than those of `session.outputs`
+        return [_sample(value, output, index) for value, output in zip(given, self._outputs)]
 
 
 def _sample(value: Any, output: Output, index: int) -> Cells:

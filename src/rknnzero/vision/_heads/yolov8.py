@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from .distances import Distances
 from .family import NOTHING, Candidates, Cells, Family, Floats, Indices, MismatchError, Model, Output, joined
-from .grids import Grids, Scale
+from .grids import Grids
 from .keypoints import Keypoints
 from .scores import Scores
 
@@ -28,24 +28,29 @@ class Split(Family):
             if len(self._prototypes.shape) != 3 or self._prototypes.shape[0] != channels[-1]:
                 raise MismatchError(_EXPECTED)
             channels = channels[:-1]
-        if len(channels) < 2 or channels[0] % 4 or channels[2:] not in ([], [1]):
+        if len(channels) < 2 or channels[2:] not in ([], [1]):
             raise MismatchError(_EXPECTED)
-        box_channels, self.classes = channels[:2]
-        # Otherwise the classes may come first, as 80 of them would look like 20 bins.
-        self.unmistakable = box_channels in _USUAL_BOX_CHANNELS or self.classes not in _USUAL_BOX_CHANNELS
-        self._scores = Scores(model, self._grids.nth_maps(1))
-        self._distances = Distances(self._grids, box_channels // 4)
+        boxes, classes = self._grids.nth_maps(0), self._grids.nth_maps(1)
+        # Other families, such as YOLOX, are also exported with their classes first, so then the kind must be named.
+        self.unmistakable = _likeness_to_boxes(boxes) >= _likeness_to_boxes(classes)
+        if not self.unmistakable:
+            boxes, classes = classes, boxes
+        (bins, spare), self.classes = divmod(boxes[0].shape[0], 4), classes[0].shape[0]
+        if spare:
+            raise MismatchError(_EXPECTED)
+        self._scores = Scores(model, classes)
+        self._distances = Distances(self._grids, boxes, bins)
         self._points = Keypoints(points) if points else None
+        totals = self._grids.nth_maps(2) if channels[2:] else [None] * len(boxes)
         self._plan = [
-            (scale.first, scale.maps[0].position, scale.maps[1].position, *self._gate(scale, len(channels) == 3))
-            for scale in self._grids.scales
+            (scale.first, box_map.position, class_map.position, *self._gate(class_map, total))
+            for scale, box_map, class_map, total in zip(self._grids.scales, boxes, classes, totals)
         ]
 
-    def _gate(self, scale: Scale, has_sum: bool) -> tuple[int, float]:
+    def _gate(self, classes: Output, total: Output | None) -> tuple[int, float]:
         """The output to search, and for what. No class passes where the sum of all does not, but for rounding."""
-        classes, threshold = scale.maps[1], self._scores.threshold
-        if has_sum and self.classes > 1 and not self._scores.logits:
-            total = scale.maps[2]
+        threshold = self._scores.threshold
+        if total and self.classes > 1 and not self._scores.logits:
             lowered = min(threshold, total.limits[1]) * 0.998 - total.step - classes.step
             if lowered >= 0:
                 return total.position, lowered
@@ -71,6 +76,13 @@ class Split(Family):
 
     def mask_parts(self, outputs: Sequence[Cells], cells: Indices) -> tuple[Floats, Output] | None:
         return (self._grids.gather(outputs, -1, cells), self._prototypes) if self._prototypes else None
+
+
+def _likeness_to_boxes(maps: Sequence[Output]) -> tuple[bool, ...]:
+    """Of two maps the likelier holds the boxes, and in a tie the first. 80 classes alone would look like 20 bins."""
+    hold_probabilities = all(-0.1 < limit < 1.1 for output in maps for limit in output.limits)
+    channels = maps[0].shape[0]
+    return channels % 4 == 0, not hold_probabilities, channels in _USUAL_BOX_CHANNELS
 
 
 class OneToOne(Split):
