@@ -5,6 +5,7 @@ import itertools
 import signal
 import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -124,7 +125,7 @@ def test_one_source_needs_no_list(detector, tmp_path):
     for source in ([PICTURE] * 2, np.stack([PICTURE] * 2), iter([PICTURE] * 2), tmp_path, tmp_path.glob("[ab].*")):
         assert [(result.source, len(result.detections)) for result in detector.watch(source)] == [(0, 2)] * 2
     assert list(detector.watch([])) == []
-    for bad in (PICTURE, None, [1.5], [[], PICTURE], [iter([])] * 2):
+    for bad in (PICTURE, None, [1.5], [[], PICTURE], [iter([])] * 2, {"door": "clip.mp4"}):
         with pytest.raises(rz.InputError):
             detector.watch(bad)
     with pytest.raises(rz.InputError, match="one for each source"):
@@ -144,6 +145,15 @@ def test_a_video_file(detector, tmp_path, live):
         assert_found(result.detections, [numbered(result.index)], pixels=4.1)
     assert (results[-1].index, len(results) + watch.sources[0].dropped) == (8, 9)
     assert live or len(results) == 9
+
+
+def test_a_second_watch_of_one_source_is_refused_and_the_first_goes_on(detector):
+    pytest.importorskip("av")
+    with vision.Video(Path(__file__).resolve().parents[2] / "examples" / "shapes" / "clip.mp4") as video:
+        first = detector.watch(video)
+        with pytest.raises(rz.StateError, match="being watched already"):
+            next(detector.watch(video))
+        assert [result.index for result in itertools.islice(first, 9)] == list(range(9))
 
 
 def test_a_slow_loop_gets_the_newest_frame_and_is_told_what_it_missed(detector):

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import threading
+import weakref
 from collections import deque
 from concurrent import futures
 from typing import Any, Callable, NamedTuple
 
-from ... import Session
+from ... import Session, StateError
 from .._detections import Detections
 from .._frame import Frame
 from .._placement import Placement
@@ -16,6 +17,9 @@ from .opening import is_named, name_of, open_source
 from .results import SourceStatus, Times
 
 Found = tuple[Detections, Placement, Times]
+
+# A feed tells only one reader of its frames, so a second watch would leave the first waiting for ever.
+_watchers: weakref.WeakKeyDictionary[Feed, object] = weakref.WeakKeyDictionary()
 
 
 class Stages(NamedTuple):
@@ -74,11 +78,14 @@ class Lane:
     def open(self, given: Any, live: bool | None, frames_held: int, notify: Callable[[Lane], object]) -> None:
         def connect() -> None:
             try:
-                self._source = open_source(given, self.name, live, frames_held)
+                source = open_source(given, self.name, live, frames_held)
+                feed, claim = feed_of(source), object()
+                if _watchers.setdefault(feed, claim) is not claim:
+                    raise StateError(f"{self.name} is being watched already. Open it again for a second watch")
             except Exception as error:
                 self.opening_error = error
             else:
-                feed = feed_of(self._source)
+                self._source = source
                 self.dropped_before = feed.dropped if self._source is given else 0
                 feed.on_news, self.feed = lambda: notify(self), feed
                 if self.ended:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,8 @@ def listed(sources: Any, live: Any) -> list[tuple[Any, bool | None]]:
     if len(sources) > _MOST_SOURCES:
         raise InputError(f"watch takes up to {_MOST_SOURCES} sources. Give pictures as one: watch([paths])")
     for source in sources:
+        if isinstance(source, Mapping):  # whose keys would be taken for pictures' paths
+            raise InputError("watch takes a list of sources, such as list(cameras.values()), not a mapping")
         if _is_picture(source) or isinstance(source, (bool, bytes)) or not (is_named(source) or _is_iterable(source)):
             raise InputError(
                 f"a source is a camera, a URL, a path or an iterable of frames, not this {type(source).__name__}. "

@@ -15,8 +15,8 @@ from .._source import End
 from .lane import Job, Lane, Stages
 from .opening import listed
 from .results import Result, SourceStatus
+from .turns import Turns
 
-_CREDIT = 2  # the turns that a source may make up for, after it had no frame at its own
 _RELEASE_SECONDS = 1.0
 
 
@@ -31,11 +31,12 @@ class Watch:
         self._lanes = [Lane(position, source, len(wanted) > 1) for position, (source, _) in enumerate(wanted)]
         # Other threads only ever post here: a lane that may have a frame, a job that is done, or None to wake up.
         self._news: SimpleQueue[Lane | Job | None] = SimpleQueue()
-        self._offering: dict[Lane, None] = {}
+        self._turns = Turns()
+        self._unended = self._lanes[:]
         self._ready: deque[Job] = deque()
         self._unreleased: set[Job] = set()
         self._shown: Job | None = None
-        self._running = self._turn = 0
+        self._running = 0
         self._closed = False
         for lane, (source, is_live) in zip(self._lanes, wanted):
             lane.open(source, is_live, pool.workers + 1, self._news.put)
@@ -107,16 +108,20 @@ class Watch:
                 self._note(self._news.get())
             if not self._ready:
                 self._start_jobs(self._pool.workers)
-                if self._closed or (not self._running and all(lane.ended for lane in self._lanes)):
+                if self._closed or (not self._running and self._have_all_ended()):
                     break
                 self._note(self._news.get())
             elif result := self._result_of(self._ready.popleft()):
                 # A result that was ready means that the loop's body sets the pace. Live frames started now would
                 # only grow stale behind it, so just enough are started to have the next result in time.
-                is_live = any(lane.feed and lane.feed.live for lane in self._offering)
-                self._start_jobs(int(not self._ready) if is_live else self._pool.workers)
+                self._start_jobs(int(not self._ready) if self._turns.has_live else self._pool.workers)
                 return result
         return None
+
+    def _have_all_ended(self) -> bool:
+        while self._unended and self._unended[-1].ended:
+            self._unended.pop()
+        return not self._unended
 
     def _note(self, news: Lane | Job | None) -> None:
         if isinstance(news, Job):
@@ -127,21 +132,19 @@ class Watch:
         elif news and news.opening_error:
             news.end(news.opening_error)
         elif news and not news.ended:
-            self._offering[news] = None
+            self._turns.join(news)
 
     def _start_jobs(self, most: int) -> None:
         """Only on idle workers, so that a live frame is chosen at the last moment. The least served source is first."""
         workers = self._pool.workers
-        while most and self._offering and self._running < workers and len(self._unreleased) < 2 * workers:
-            lane = min(self._offering, key=lambda lane: lane.turns)
+        while most and self._running < workers and len(self._unreleased) < 2 * workers and (lane := self._turns.first):
             offer = lane.feed.poll() if lane.feed and not lane.ended else None
             if offer is None or isinstance(offer, End):
-                del self._offering[lane]
+                self._turns.remove_first()
                 if offer is not None:
                     lane.end(offer.error)
                 continue
-            self._turn = max(self._turn, lane.turns)
-            lane.turns = max(lane.turns, self._turn - _CREDIT) + 1
+            self._turns.serve_first()
             self._submit(Job(lane, offer.pending, lane.started + offer.dropped - lane.dropped_before))
             most -= 1
 
