@@ -124,6 +124,11 @@ def test_a_saved_video_keeps_its_frames_and_its_speed():
     assert all(is_drawn(frame.to_ndarray(format="rgb24"), number) for number, frame in enumerate(frames))
 
 
+def test_a_video_named_by_its_url_is_not_replaced():
+    write_clip(clip := Path("my clip.mkv").absolute())
+    assert "this command reads" in refusal("detect", MODEL, clip.as_uri(), "--save", clip, "--force")
+
+
 def test_a_source_that_fails_is_named_and_stops_no_other():
     Path("empty.jpg").touch()
     frames, summary = lines("empty.jpg", "missing.mp4", "a.png", code=1)

@@ -6,6 +6,7 @@ import contextlib
 import os
 import re
 import time
+import urllib.parse
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -48,7 +49,10 @@ class Sources:
 
     @property
     def files(self) -> list[str]:
-        return [*self.streams.values(), *(picture.name for picture in self.pictures)]
+        """Every path that a source may stand for."""
+        paths = [re.sub("(?i)^file://(localhost(?=/))?", "", address) for address in self.streams.values()]
+        unquoted = [urllib.parse.unquote(path, errors="surrogateescape") for path in paths]
+        return [*paths, *unquoted, *(picture.name for picture in self.pictures)]
 
     def opened(self, wait: bool, loop: bool) -> list[Any]:
         """As `watch` takes them."""
