@@ -84,17 +84,19 @@ def test_wheel_is_pure_python_typed_and_licensed(wheel):
     ],
 )
 def test_readme_example_runs_after_install(source, version, numpy, wheel, tmp_path):
-    example = re.search(r"^```python\n(.*?)^```", (ROOT / "README.md").read_text(), re.M | re.S)
-    assert example, "The README has no Python example."
+    detecting, reading = re.findall(r"^```python\n(.*?)^```", (ROOT / "README.md").read_text(), re.M | re.S)
+    detects = source == "git"
     run(find_python(version), "-m", "venv", tmp_path / "venv")
     python = tmp_path / "venv" / "bin" / "python"
     git_url = ROOT.as_uri().replace("file://", "git+file://localhost")  # Older pips want a host name.
     url = wheel.as_uri() if source == "wheel" else git_url
-    run(python, "-m", "pip", "install", "--no-compile", f"rknnzero[mock] @ {url}", numpy)
+    run(python, "-m", "pip", "install", "--no-compile", f"rknnzero[mock{',video' * detects}] @ {url}", numpy)
 
     folder = shutil.copytree(ROOT / "examples" / "digits", tmp_path / "digits")
-    (folder / "example.py").write_text(example[1])
+    (folder / "example.py").write_text(reading)
     assert run(python, "example.py", cwd=folder) == "7\n"
+    if detects:
+        assert "circle" in run(python, "-c", detecting, cwd=ROOT / "examples" / "shapes")
     where = "import sys, rknnzero; print('%d.%d' % sys.version_info[:2]); print(rknnzero.__file__)"
     ran_on, package = run(python, "-c", where, cwd=folder).splitlines()
     assert ran_on == version

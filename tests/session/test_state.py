@@ -67,7 +67,7 @@ def test_thirty_five_states_in_native_layouts(carried, pose, no_leaks):
     session, hand = pair("thirty_five_states", rz.mock.MockRuntime(**pose), {name: f"new_{name}" for name in names})
     assert len(names) == 35
     # 1.6.0 would crash on binding these natively.
-    assert ("NC1HWC2" in {tensor.layout for tensor in session.inputs}) == (pose.get("version") != "1.6.0")
+    assert ("NC1HWC2" in {tensor.layout for tensor in session.inputs}) == (pose.get("version") == "1.5.2")
     assert session.copying == hand.session.copying
     for name in names:  # or every element would have one value
         hand.values[name] = values = np.random.default_rng(1).integers(0, 99, hand.values[name].shape)

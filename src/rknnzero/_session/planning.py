@@ -58,7 +58,7 @@ def plan_model(loaded: Loaded) -> ModelPlans:
     sources = state_pairs(options.state, names[: counts.n_input], names[counts.n_input :])
 
     def binds_natively(plan: Plan) -> bool:
-        is_risky = not context.traits.binds_padded_stacks and is_stack(plan, 1, context.traits)
+        is_risky = not context.traits.binds_padded_stacks and is_stack(plan, 1)
         return not (options.copying or description.batch_size > 1 or is_risky)
 
     def input_(k: int) -> list[Plan]:

@@ -29,9 +29,7 @@ def choose_route(
     has_operators: bool = False,
 ) -> Route:
     """Unless the user has chosen, a session copies if binding its tensors is not known to be right."""
-    stack = (
-        None if traits.binds_padded_stacks else next((plan for plan in inputs if is_stack(plan, batch, traits)), None)
-    )
+    stack = None if traits.binds_padded_stacks else next((plan for plan in inputs if is_stack(plan, batch)), None)
     if copying is None:
         copying = (
             stack is not None
@@ -52,14 +50,12 @@ def choose_route(
     return route
 
 
-def is_stack(plan: Plan, batch: int, traits: Traits) -> bool:
-    """Whether each sample is several pictures with padded rows. The NPU takes an input that is not 4-D as such."""
+def is_stack(plan: Plan, batch: int) -> bool:
+    """Whether each sample is a stack that the NPU reads in place. Only plain pixels in unpadded rows never crashed."""
     dims = plan.attr.dims
     if not dims or dims[0] <= batch:
         return False
     if len(dims) == 1:  # the library converts these itself, so they are always bound as they are stored
         return True
     npu_may_read = plan.zero_copy and plan.storage.dtype.itemsize <= 2
-    # A runtime with this fault also has it on native 4-D stacks whose first layer is no convolution.
-    native = plan.pass_through and traits.binds_padded_stacks is False
-    return npu_may_read and (len(dims) != 4 or plan.has_padded_rows or native)
+    return npu_may_read and (plan.pass_through or plan.has_padded_rows)

@@ -76,7 +76,7 @@ def _soc(facts: rz.BoardFacts) -> Check:
 
 
 def _container(facts: rz.BoardFacts) -> Check | None:
-    finding = "this is one: it needs /dev/dri, /dev/dma_heap and librknnrt.so from the host or the image"
+    finding = "this is one: it needs librknnrt.so, /dev/dri and /dev/dma_heap, and for frames /dev/rga and the sources"
     return Check("container", INFO, finding) if facts.container else None
 
 

@@ -20,6 +20,7 @@ _LETTERBOX_GREY = 114  # what YOLO models are trained with
 
 class Fit(str, enum.Enum):
     RESIZE = "resize"
+    STRETCH = "stretch"  # the same, as `detect` and `convert` name it
     LETTERBOX = "letterbox"
 
 
