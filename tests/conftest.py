@@ -1,5 +1,6 @@
 """The contract tests take `backend`, and so run on the mock and on the real runtime."""
 
+import os
 import sys
 
 import pytest
@@ -8,6 +9,9 @@ import rknnzero as rz
 from rknnzero._runtime.choice import choose
 from support import driver, process
 from support.spy import Spy
+
+# onnxruntime's telemetry would reach for the network, and open fds from a thread while tests count them.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 # The entry point has the same name, so this loads the plugin only where the project is merely on the path.
 pytest_plugins = ["pytest_rknnzero", "pytester"]

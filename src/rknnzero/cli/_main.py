@@ -17,6 +17,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         if arguments is None:
             _reserve_stdout()
+            os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # recent versions of onnxruntime have it on
         with warnings.catch_warnings():
             code = _run(list(sys.argv[1:] if arguments is None else arguments))
         sys.stdout.flush()
