@@ -77,10 +77,40 @@ def test_one_step_is_forgiven_and_no_more():
     empty, step = rows(0.0001, 0.0001), 1 / 255
     result = verdict([empty + 0.9 * step], [empty], [step])
     assert (result["passed"], result["outputs"][0]["forgiven"]) == (True, True)
-    assert "within a step of 0" in result["notes"][0]
+    assert "within 16 steps of 0" in result["notes"][0]
     assert not verdict([empty + 2 * step], [empty], [step])["passed"]
     assert not verdict([empty * 0], [empty], [step], max_error=1e-5)["passed"]
     assert not verdict([empty * 0], [empty], [step], min_cosine=1)["passed"]
+
+
+def test_a_cosine_that_is_asked_for_is_a_floor():
+    reference = rows(1, 1)
+    rounded = np.rint(reference * 4) / 4
+    cosine = verdict([rounded], [reference], [1 / 4])["outputs"][0]["cosine"]
+    assert verdict([rounded], [reference], [1 / 4], min_cosine=cosine - 1e-4)["passed"]
+    (problem,) = verdict([rounded], [reference], [1 / 4], min_cosine=cosine + 1e-4)["problems"]
+    assert "its cosine is" in problem
+
+
+@pytest.mark.parametrize("shape", [(1, 40, 97), (1, 197, 384), (1, 21, 8, 8)], ids=["text", "tokens", "classes"])
+def test_coarse_logits_are_no_detectors_lost_scores(shape):
+    pytest.importorskip("cv2")
+    result = in_int8(np.float32(np.random.default_rng(0).normal(0, 30, shape)), 0.9)
+    assert (result["problems"], result["boxes"]) == ([], None)
+
+
+def test_faults_that_leave_the_cosine_high():
+    logits = np.float32(np.random.default_rng(0).normal(0, 3, (1, 1000)))
+    offset = logits / 3 - 10
+    assert verdict([offset + logits[:, ::-1] / 20], [offset], [None])["passed"]
+    assert "does not vary" in verdict([offset * 0 - 10], [offset], [None])["problems"][0]
+    logits[0, [3, 500]] = 12, 24
+    result = verdict([logits.clip(-12, 12)], [logits], [0.1])
+    assert result["outputs"][0]["cosine"] > 0.99
+    assert "number 3, and the reference's is clearly 500" in result["problems"][0]
+    assert verdict([logits.clip(-12, 12)], [logits], [0.1], min_cosine=0.9)["passed"]
+    logits[0, 500] = 12.5  # a near tie may go either way
+    assert verdict([logits.clip(-12, 12)], [logits], [0.1])["passed"]
 
 
 def test_it_says_what_is_wrong():
@@ -116,6 +146,19 @@ def test_a_detector_is_judged_by_its_boxes(ours, lost, invented):
     assert all(output["passed"] for output in result["outputs"])
     assert [result["boxes"][key] for key in ("expected", "lost", "invented")] == [2, lost, invented]
     assert result["passed"] == (lost + invented == 0)
+
+
+def test_a_lost_mask_fails_though_the_cosines_pass():
+    pytest.importorskip("cv2")
+    table = np.zeros((1, 4 + 1 + 2, 84), np.float32)
+    table[0, :, 5] = 32, 32, 16, 16, 0.9, 1, 1
+    prototypes = np.ones((1, 2, 16, 16), np.float32)
+    hollow = prototypes.copy()
+    hollow[..., 6:10, 6:10] = -0.2
+    assert verdict([table, prototypes], [table, prototypes], [None, None])["boxes"]["expected"] == 1
+    result = verdict([table, hollow], [table, prototypes], [None, None])
+    assert all(output["passed"] for output in result["outputs"])
+    assert (result["passed"], result["boxes"]["lost"]) == (False, 1)
 
 
 def test_maps_that_hold_no_scores_are_no_detector():

@@ -14,6 +14,7 @@ from rknnzero import vision
 
 CONFIDENCE = 0.25  # Head's default
 _LEAST_IOU = 0.7
+_LEAST_MASK_IOU = 0.5
 _MOST_SCORE_ERROR = 0.2
 _MOST_POINT_ERROR = 0.1  # of the box's diagonal
 _MOST_MISSES = 0.1  # two classes that tie, or a tiny box that moves by a pixel, are no fault
@@ -75,7 +76,8 @@ class Boxes:
                     vision.Head(model, self._asked, confidence=floor, iou=1, max_detections=30000),
                 )
             except rz.ModelError as error:
-                self._readable, self.fault = False, str(error)
+                self._readable = False
+                self.fault = str(error) if self._is_detector(model) else None
             except (rz.InputError, rz.UnsupportedError) as error:
                 if self._asked:
                     raise
@@ -85,6 +87,14 @@ class Boxes:
                 elif isinstance(error.__cause__, ImportError) and any(array.ndim > 2 for array in outputs):
                     self.note = "comparing a detector's boxes needs: pip install 'rknnzero[vision]'"
         return self._heads.get(input_shape)
+
+    def _is_detector(self, model: rz.ModelDescription) -> bool:
+        """Head blames the step of whatever has a detector's rank, such as a text reader's logits. So ask in floats."""
+        try:
+            vision.Head(model._replace(outputs=tuple(each._replace(scale=None) for each in model.outputs)), self._asked)
+        except rz.Error:
+            return self._asked is not None
+        return True
 
     def _unmatched(self, boxes: vision.Detections, candidates: vision.Detections) -> int:
         misses = 0
@@ -96,6 +106,10 @@ class Boxes:
             if boxes.keypoints is not None and candidates.keypoints is not None:
                 moved = np.linalg.norm(candidates.keypoints[..., :2] - boxes.keypoints[row, :, :2], axis=-1).mean(-1)
                 alike &= moved <= _MOST_POINT_ERROR * np.linalg.norm(box[2:] - box[:2])
+            if boxes.mask is not None and candidates.mask is not None:
+                for other in np.flatnonzero(alike):
+                    ours, theirs = boxes.mask[row], candidates.mask[other]
+                    alike[other] = np.count_nonzero(ours & theirs) >= _LEAST_MASK_IOU * np.count_nonzero(ours | theirs)
             if alike.any():
                 best = np.where(alike, overlaps - errors, -1).argmax()
                 self._overlaps.append(float(overlaps[best]))

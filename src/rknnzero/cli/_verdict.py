@@ -23,6 +23,8 @@ _IDLE_SCORE = 0.1  # what a detector's score may be off by, where that makes or 
 _FLOAT16_STEP = 2**-10  # near 1
 _FINE_STEP = 1 / 64  # at which probabilities still serve
 _FEWEST_LEVELS = 16  # that a part needs for a step to count as mere rounding
+_FEWEST_VALUES = 16  # whose spread says something
+_UNRELATED = 0.5  # a cosine that no quantisation explains
 
 _CALIBRATE = "Calibrate with more inputs like the real ones, or convert as float16"
 _SAME_MODEL = "Check that the reference is this very model. On a board, run `rknnzero doctor MODEL`"
@@ -39,12 +41,8 @@ class Trial(NamedTuple):
 class _Limits(NamedTuple):
     min_cosine: float
     max_error: float
+    asked: bool  # a cosine that the user names is a floor: no rounding is forgiven below it
     detector: bool
-
-    @property
-    def leniency(self) -> float:
-        """Whoever asks for a cosine of 1 wants no rounding forgiven."""
-        return min(1.0, math.sqrt((1 - self.min_cosine) / (1 - USUAL_COSINE)))
 
 
 def judge(
@@ -65,7 +63,8 @@ def judge(
         limits = _Limits(
             usual if min_cosine is None else min_cosine,
             math.inf if max_error is None else max_error,
-            bool(boxes.kind) and min_cosine is None,
+            asked=min_cosine is not None,
+            detector=bool(boxes.kind),
         )
         for output, pair in zip(outputs, pairs):
             output.add(*pair, limits)
@@ -75,7 +74,10 @@ def judge(
     if found and found["passed"] and not found["expected"]:
         notes.append(f"the reference finds no box above {CONFIDENCE}, which proves little. Give pictures with objects.")
     elif not found and (faint := [output.name for output in outputs if output.faint and output.name not in flat]):
-        notes.append(f"the reference stays within a step of 0 in {', '.join(map(repr, faint))}, which proves little.")
+        notes.append(
+            f"the reference stays within {_FEWEST_LEVELS} steps of 0 in {', '.join(map(repr, faint))}, which proves "
+            "little. If real inputs give no more, look for outliers in the calibration set."
+        )
     problems = [f"output {output.name!r}: {output.problem}." for output in outputs if output.problem]
     if found and not found["passed"] and not boxes.fault:
         quantised = any(tensor.scale for tensor in description.outputs)
@@ -103,8 +105,13 @@ class _Output:
         self._comparisons: list[Comparison] = []
         self._forgiven = False
         self.extremes: set[float] = set()
-        self.faint = True
+        self._small = True
         self.problem: str | None = None
+
+    @property
+    def faint(self) -> bool:
+        """It passed only because rounding is as large as its values."""
+        return self._small and self._forgiven and self.problem is None
 
     def aligned(self, ours: NDArray[Any], theirs: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
         """Runtimes up to 1.5 add axes of length 1."""
@@ -119,7 +126,7 @@ class _Output:
         self._comparisons.append(whole)
         if theirs.size > 1:
             self.extremes.update((float(theirs.min()), float(theirs.max())))
-        self.faint &= _peak(theirs) < self._step(theirs)
+        self._small &= _peak(theirs) < _FEWEST_LEVELS * self._step(theirs)
         self._forgiven |= not whole.passes(limits.min_cosine)
         self.problem = self.problem or self._problem(ours, theirs, whole, limits)
 
@@ -131,20 +138,22 @@ class _Output:
     def _passes(self, ours: NDArray[Any], theirs: NDArray[Any], forgiven: float, limits: _Limits) -> bool:
         if limits.detector and _could_be_probabilities(theirs) and self._step(theirs) <= _FINE_STEP:
             forgiven = _IDLE_SCORE
-        return any(
-            compare(ours, theirs, amount).passes(limits.min_cosine) for amount in (0, forgiven * limits.leniency)
-        )
+        min_cosine = min(limits.min_cosine, USUAL_COSINE)
+        return any(compare(ours, theirs, amount).passes(min_cosine) for amount in (0, forgiven))
 
     def _problem(self, ours: NDArray[Any], theirs: NDArray[Any], whole: Comparison, limits: _Limits) -> str | None:
         if math.isnan(whole.cosine):
             if np.isnan(theirs).any():
                 return "the reference has NaN. Check the inputs, and the model's mean and std"
             return "it has NaN or infinity. float16 ends at 65504: check mean and std, or scale the graph's values down"
-        if not self._passes(ours, theirs, self._step(theirs), limits):
+        step = self._step(theirs)
+        if not whole.passes(limits.min_cosine) and (limits.asked or not self._passes(ours, theirs, step, limits)):
             return self._explained(ours, theirs, whole, limits)
         for part in () if _could_be_probabilities(theirs) else smaller_parts(theirs):  # those have one scale
             if problem := self._problem_in(part, ours, theirs, limits):
                 return problem
+        if limits.min_cosine >= USUAL_COSINE and is_real(self._tensor) and (hidden := _unseen(ours, theirs, step)):
+            return f"{hidden}. {_CALIBRATE if self._tensor.scale else _SAME_MODEL}"
         if whole.max_error > limits.max_error:
             hint = f". Its step is {self._tensor.scale:.4g}" if self._tensor.scale else ""
             return f"a value is off by {whole.max_error:.4g}, and --max-error is {limits.max_error:g}{hint}"
@@ -175,7 +184,8 @@ class _Output:
         scale, dtype = self._tensor.scale, self._tensor.dtype
         if scale and dtype in ("int8", "int16", "uint8"):
             ends = (np.array([np.iinfo(dtype).min, np.iinfo(dtype).max]) - (self._tensor.zero_point or 0)) * scale
-            if self._passes(ours, theirs.clip(*ends), scale, limits):
+            clipped = theirs.min() < ends[0] - scale or theirs.max() > ends[1] + scale
+            if clipped and self._passes(ours, theirs.clip(*ends), scale, limits):
                 return (
                     f"it is clipped: it holds {ends[0]:.3g} to {ends[1]:.3g}, and the reference runs from "
                     f"{theirs.min():.3g} to {theirs.max():.3g}. Calibrate with inputs that reach such values"
@@ -184,7 +194,7 @@ class _Output:
             what = f"it is {figures.gain:.3g} times as large as the reference"
         else:
             what = f"its cosine is {figures.cosine:.6g}, below {limits.min_cosine:g}"
-        advice = [_SAME_MODEL] * (not scale or figures.cosine < 0.5) + [_CALIBRATE] * bool(scale)
+        advice = [_SAME_MODEL] * (not scale or figures.cosine < _UNRELATED) + [_CALIBRATE] * bool(scale)
         return ". ".join([what, *advice])
 
     def result(self) -> dict[str, Any]:
@@ -196,6 +206,22 @@ class _Output:
             "forgiven": self._forgiven and self.problem is None,
             "problem": self.problem,
         }
+
+
+def _unseen(ours: NDArray[Any], theirs: NDArray[Any], step: float) -> str | None:
+    """Gross faults that leave the cosine high: all lost but a common offset, or one class among many."""
+    if not np.isfinite(theirs).all():
+        return None
+    ours, theirs, peak = ours.astype(np.float64), theirs.astype(np.float64), _peak(theirs)
+    rounding = 4 * max(step, peak / 256)
+    varies = theirs.size >= _FEWEST_VALUES and theirs.std() > rounding
+    if varies and (cosine := compare(ours - ours.mean(), theirs - theirs.mean()).cosine) < _UNRELATED:
+        return f"it has the reference's mean, but does not vary with it: around the mean its cosine is {cosine:.2f}"
+    if theirs.ndim > 1 and theirs.size and theirs.size == len(theirs) * theirs.shape[1]:
+        for got, wanted in zip(ours.reshape(len(ours), -1), theirs.reshape(len(theirs), -1)):
+            if wanted.max() - wanted[got.argmax()] > max(rounding, peak / 4):
+                return f"its highest value is number {got.argmax()}, and the reference's is clearly {wanted.argmax()}"
+    return None
 
 
 def _peak(values: NDArray[Any]) -> float:
@@ -230,6 +256,7 @@ def show(verdict: dict[str, Any]) -> None:
     if verdict["passed"]:
         same = "the boxes agree, and " if boxes and boxes["expected"] else ""
         cosine = f"a cosine of {verdict['min_cosine']:g} or more"
-        say(plain("Passed", "bold green"), f": {same}every output has {cosine} and a gain near 1, but for rounding.")
+        but = ", but for rounding" * any(output["forgiven"] for output in verdict["outputs"])
+        say(plain("Passed", "bold green"), f": {same}every output has {cosine} and a gain near 1{but}.")
     for problem in verdict["problems"]:
         say(plain("Failed", "bold red"), f": {problem}")

@@ -29,7 +29,7 @@ def verify(
     min_cosine: Annotated[
         Optional[float],
         typer.Option(
-            metavar="X", help="The least cosine that passes. By default 0.99, or 0.9 where boxes are compared."
+            metavar="X", help="The least cosine that passes. By default 0.99, or 0.9 for a detector, after rounding."
         ),
     ] = None,
     max_error: Annotated[
