@@ -2,6 +2,7 @@
 
 import os
 import platform
+import subprocess
 import sys
 from pathlib import Path
 
@@ -91,6 +92,35 @@ def test_pytorch_is_added_only_when_the_toolkit_reaches_for_it(steps, monkeypatc
     assert ["torch<=2.13.0" in command for command in steps] == [False] * 4 + [True]
     assert result.err.count("starting the toolkit") == 2
     assert "pip will now download torch" in result.err
+
+
+def with_the_stand_in_for_torch(code):
+    start = f"import runpy; runpy.run_path({str(_environment.CHILD)!r})['_stand_in_for_torch'](); import torch\n"
+    return subprocess.run([sys.executable, "-c", start + code], capture_output=True, text=True)
+
+
+@pytest.mark.slow
+def test_the_stand_in_for_torch_reorders_indices():
+    parts = "torch.split(torch.arange(6).reshape(2, 3), [1, 2], dim=1)"
+    result = with_the_stand_in_for_torch(f"print(torch.cat([p.reshape(-1) for p in {parts}], dim=0).tolist())")
+    assert result.stdout == "[0, 3, 1, 2, 4, 5]\n"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "code",
+    [
+        "torch.zeros(1)",
+        "torch.arange(2, 4)",
+        "torch.split(torch.arange(4), 2, 0)",
+        "torch.arange(4)[1:]",
+        "torch.Tensor([0.5])",
+        "import torch.nn.functional",
+    ],
+)
+def test_the_toolkit_cannot_carry_on_without_what_the_stand_in_lacks(code):
+    result = with_the_stand_in_for_torch(f"try: {code}\nexcept BaseException: pass")
+    assert (result.returncode, "needs the real PyTorch" in result.stdout) == (1, True)
 
 
 if os.environ.get("RKNNZERO_TEST_DOWNLOAD"):

@@ -6,10 +6,12 @@ import contextlib
 import importlib
 import importlib.util
 import json
+import operator
 import os
 import resource
 import sys
 import types
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -17,26 +19,47 @@ MARK = "rknnzero step: "
 NEEDS_TORCH = "this needs the real PyTorch"
 
 
-def _lacking(owner: object, name: str) -> NoReturn:
-    if name.startswith("_"):
-        raise AttributeError(name)
-    print(f"\n{NEEDS_TORCH}: {name}", flush=True)
+def _give_up(what: str) -> NoReturn:
+    print(f"\n{NEEDS_TORCH}: {what}", flush=True)
     os._exit(1)  # the toolkit could catch an exception, and build another model without a word
 
 
+def _lacking(owner: object, name: str) -> NoReturn:
+    if name.startswith("_"):  # Python's own tools probe every module for these
+        raise AttributeError(name)
+    _give_up(name)
+
+
+def _or_give_up(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A form of a call that PyTorch has, and its stand-in lacks."""
+
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        try:
+            return function(*arguments, **keywords)
+        except Exception as error:
+            _give_up(str(error))
+
+    return call
+
+
 class _Indices:
-    """As much of a tensor as the toolkit uses to reorder a Split's channels."""
+    """As much of a tensor as the toolkit uses to reorder a Split's channels. It only ever holds what `arange` gave."""
 
-    def __init__(self, values: Any) -> None:
-        self.values = values
+    indices: Any
 
-    def reshape(self, *shape: Any) -> _Indices:
-        return _Indices(self.values.reshape(*shape))
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        _give_up("a tensor that does more than reorder indices")
 
-    def tolist(self) -> Any:
-        return self.values.tolist()
-
+    __init__ = __getitem__ = __len__ = __array__ = __eq__ = __add__ = __sub__ = __mul__ = __floordiv__ = _refuse
     __getattr__ = _lacking
+    reshape = _or_give_up(lambda self, *shape: _indices(self.indices.reshape(*shape)))
+    tolist = _or_give_up(lambda self: self.indices.tolist())
+
+
+def _indices(values: Any) -> _Indices:
+    tensor: _Indices = object.__new__(_Indices)
+    tensor.indices = values
+    return tensor
 
 
 class _Torch(types.ModuleType):
@@ -44,20 +67,29 @@ class _Torch(types.ModuleType):
 
     __getattr__ = _lacking
 
+    def find_spec(self, name: str, *_: Any) -> None:
+        """As the last of the import system's finders."""
+        if name.startswith("torch."):
+            _give_up(name)
+
 
 def _stand_in_for_torch() -> None:
     import numpy as np
 
+    def split(whole: _Indices, sizes: list[int], dim: int) -> tuple[_Indices, ...]:
+        return tuple(map(_indices, np.split(whole.indices, np.cumsum([*sizes])[:-1], dim)))
+
     torch, nn = sys.modules["torch"], sys.modules["torch.nn"] = _Torch("torch"), _Torch("torch.nn")
-    vars(nn).update(Module=object)
+    sys.meta_path.append(types.SimpleNamespace(find_spec=torch.find_spec))
+    vars(nn).update(__path__=[], Module=object)
     vars(torch).update(
         __path__=[],
         nn=nn,
         Tensor=_Indices,
         no_grad=lambda: lambda function: function,
-        arange=lambda count: _Indices(np.arange(count)),
-        split=lambda whole, sizes, dim: tuple(map(_Indices, np.split(whole.values, np.cumsum([*sizes])[:-1], dim))),
-        cat=lambda parts, dim: _Indices(np.concatenate([part.values for part in parts], dim)),
+        arange=_or_give_up(lambda count: _indices(np.arange(operator.index(count)))),
+        split=_or_give_up(split),
+        cat=_or_give_up(lambda parts, dim: _indices(np.concatenate([part.indices for part in parts], dim))),
     )
 
 
