@@ -184,11 +184,38 @@ def test_shapes_batches_and_normalisation(either):
 
 
 @slow
-def test_channels_last(either):
+@pytest.mark.parametrize("options", [["--std", 255], []], ids=["std", "scaled in the graph"])
+def test_channels_last(either, options):
     text = "(float[1,8,12,3] x) => (float[1,4,8,12] y) { t = Transpose<perm=[0,3,1,2]>(x) y = Conv(t, k) }"
-    answer("convert", exports.from_text("m.onnx", text, k=(4, 3, 1, 1)), "--std", 255, "--calibration", pictures())
+    answer("convert", exports.from_text("m.onnx", text, k=(4, 3, 1, 1)), *options, "--calibration", pictures())
     with rz.Session("m-rknn/m-rk3588.rknn") as session:
-        assert (session.inputs[0].shape, session.inputs[0].dtype) == ((1, 8, 12, 3), np.uint8)
+        assert session.inputs[0].shape == (1, 8, 12, 3)
+        assert session.inputs[0].dtype == np.uint8 or not options
+
+
+@slow
+@pytest.mark.parametrize("std", ["255", "x=255"])
+def test_a_state_beside_a_picture_is_neither_normalised_nor_turned(either, std):
+    text = """(float[1,3,8,8] x, float[1,16,8,1] state) => (float[1,4,8,8] y, float[1,16,8,1] z)
+        { y = Conv(x, k) z = Sigmoid(state) }"""
+    answer("convert", exports.from_text("m.onnx", text, k=(4, 3, 1, 1)), "--std", std)
+    picture, state = rz.describe("m-rknn/m-rk3588.rknn").inputs
+    assert (set(picture.std), set(state.std), state.shape) == ({255}, {1}, (1, 16, 8, 1))
+
+
+@slow
+def test_a_grey_std_for_0_to_1_is_pointed_out():
+    model = exports.from_text("m.onnx", CONV.format("1,1,8,8"), k=(4, 1, 1, 1))
+    assert "multiply both by 255" in answer("convert", model, "--mean", 0.1307, "--std", 0.3081)["notes"][0]
+
+
+def test_a_classifiers_labels_are_counted_and_integers_never_wrap():
+    text = "(uint8[1,4] x) => (float[1,3] y) { f = Cast<to=1>(x) y = MatMul(f, k) }"
+    model = exports.from_text("m.onnx", text, k=(4, 3))
+    Path("four.txt").write_text("background\na\nb\nc\n")
+    assert "4 labels, and output 'y' has 3" in refusal("convert", model, "--labels", "four.txt")
+    np.save("wide.npy", [[1, 2, 3, 300]])
+    assert "beyond uint8" in refusal("convert", model, "--calibration", "wide.npy")
 
 
 @slow

@@ -109,7 +109,10 @@ def by_channel(flag: str, inputs: Sequence[Input], texts: Sequence[str]) -> dict
     unnamed = [text for text in texts if "=" not in text]
     if len(unnamed) not in (0, 1, len(pictures)):
         raise rz.InputError(f"give {flag} once, or as INPUT=VALUES for each of {', '.join(map(repr, pictures))}")
-    named = dict(zip(pictures, unnamed * len(pictures))) | dict(text.rsplit("=", 1) for text in texts if "=" in text)
+    served = list(pictures)
+    if len(unnamed) == 1:  # it is meant for pictures, and would ruin a state or features beside them
+        served = [name for name in pictures if pictures[name] in (1, 3, 4)] or served
+    named = dict(zip(served, unnamed * len(served))) | dict(text.rsplit("=", 1) for text in texts if "=" in text)
     found = {}
     for name, text in named.items():
         if not isinstance(channels := pictures.get(name), int):

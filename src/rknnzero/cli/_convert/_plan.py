@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 import rknnzero as rz
 from rknnzero import vision
 
+from .._labels import match_labels
 from .._model import dims
 from . import _detector, _options
-from ._graph import Graph, Shapes, noise
+from ._graph import Graph, Shape, Shapes, noise
 from ._request import Request
 from ._samples import is_picture
 
@@ -59,6 +60,8 @@ def make_plan(request: Request, notes: list[str]) -> Plan:
     labels = labels or _detector.labels_in(graph)
     if reader := _read_by_head(graph, shapes[0], head, anchors):
         head, labels = reader.kind, labels and _counted(labels, reader.classes, request.labels or request.model)
+    elif labels and request.labels and (classes := _rows_of_scores(graph)):
+        labels = next(iter(match_labels(request.labels, labels, classes).values()))
 
     recorded = bool(labels)
     try:
@@ -90,7 +93,7 @@ def _set_shapes(graph: Graph, request: Request, notes: list[str]) -> list[Shapes
         raise rz.InputError("--batch needs inputs whose first dimension is 1 or free. Export the model for one sample")
     for position, each in enumerate(inputs):
         shape = shapes[0][position]
-        if len(shape) == 4 and shape[3] in (1, 3) and shape[1] > 4 and (request.mean or request.std):
+        if _has_channels_last(each.name, shape, shapes[0], request):
             graph.put_channels_first(position)
             shapes = [(*c[:position], tuple(c[position][k] for k in (0, 3, 1, 2)), *c[position + 1 :]) for c in shapes]
             notes.append(
@@ -98,6 +101,16 @@ def _set_shapes(graph: Graph, request: Request, notes: list[str]) -> list[Shapes
             )
     graph.set_shapes(shapes)
     return shapes
+
+
+def _has_channels_last(name: str, shape: Shape, all_shapes: Shapes, request: Request) -> bool:
+    """A state or features may have such a shape too, so there must be a sign that it is a picture."""
+    if len(shape) != 4 or shape[1] <= 4 or shape[3] not in (1, 3):
+        return False
+    normalised = {text.rpartition("=")[0] for text in (*request.mean, *request.std)}
+    if shape[3] == 3:
+        return len(all_shapes) == 1 or not normalised.isdisjoint((name, ""))
+    return name in normalised or ("" in normalised and not any(map(is_picture, all_shapes)))
 
 
 def _normalisation(
@@ -114,7 +127,9 @@ def _normalisation(
             notes.append("without --mean and --std, pixels reach the graph as 0 to 255. For 0 to 1, add --std 255.")
     mean = _options.by_channel("--mean", graph.inputs, request.mean)
     std = _options.by_channel("--std", graph.inputs, texts)
-    if any(len(values) == 3 and max(values) < 1 for values in std.values()):
+    if len(served := dict.fromkeys([*mean, *std])) > 1 and any("=" not in text for text in (*request.mean, *texts)):
+        notes.append(f"--mean and --std apply to {', '.join(map(repr, served))}. For one alone, write INPUT=VALUES.")
+    if any(len(values) in (1, 3) and max(values) < 1 for values in std.values()):
         notes.append("--mean and --std apply to pixels from 0 to 255. If yours are for 0 to 1, multiply both by 255.")
     return mean, std
 
@@ -134,6 +149,13 @@ def _read_by_head(graph: Graph, shapes: Shapes, kind: str | None, anchors: list[
             raise
         return None
     return head if kind or head.kind != "ultralytics" else None  # rotated boxes have that shape too
+
+
+def _rows_of_scores(graph: Graph) -> dict[str, int]:
+    """The number of classes by output, if this is a classifier."""
+    shapes = {value.name: value.type.tensor_type.shape.dim for value in graph.model.graph.output}
+    classes = {name: shape[1].dim_value for name, shape in shapes.items() if len(shape) == 2 and shape[1].dim_value > 1}
+    return classes if len(classes) == len(shapes) else {}
 
 
 def _counted(labels: Sequence[str], classes: int, origin: Path) -> list[str]:

@@ -72,6 +72,8 @@ class Reader(NamedTuple):
             raise rz.InputError(
                 f"{file} must hold finite numbers that suit input {about.name!r}, which is {about.dtype}"
             )
+        if about.dtype.kind != "f" and not np.array_equal(value, value.astype(about.dtype)):
+            raise rz.InputError(f"{file} holds values beyond {about.dtype}, which input {about.name!r} is")
         keeps_pixels = value.dtype == np.uint8 and is_picture(shape)
         value = value if keeps_pixels else value.astype(np.float32 if about.dtype.kind == "f" else about.dtype)
         for layout in [shape] if self.nchw else [fed, shape]:
