@@ -339,6 +339,10 @@ def test_wrong_options_are_refused(shape, options, words):
     assert files() == ["m.onnx"]
 
 
+def test_a_source_that_no_manifest_can_hold_is_refused():
+    assert "not UTF-8" in refusal("convert", exports.detector("d.onnx"), "--source", "clip\udcff.mp4")
+
+
 def test_labels_must_match_the_classes():
     Path("two.txt").write_text("a\nb\n")
     assert "2 labels, and the model has 3" in refusal("convert", exports.detector("d.onnx"), "--labels", "two.txt")

@@ -33,6 +33,8 @@ class Handover:
             f"samples/picture{picture.suffix.lower() if picture else '.png'}" if picture or plan.head else None
         )
         self.labels = "labels.txt" if plan.labels and not (plan.head and plan.labels_recorded) else None
+        if odd := [source for source in request.sources if re.search("[\ud800-\udfff]", source)]:
+            raise rz.InputError(f"--source {odd[0]!r} is not UTF-8, as a manifest needs. Rename it")
         self._clips = {source: f"samples/{Path(source).name}" for source in request.sources if os.path.isfile(source)}
         if len(set(self._clips.values())) < len(self._clips):
             raise rz.InputError("two --source files have one name. Rename one")
