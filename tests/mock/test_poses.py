@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import rknnzero as rz
+from rknnzero.mock import MockRuntime
 from rknnzero.mock._state import FUNCTIONS
 from rknnzero_sys import constants as c
 from rknnzero_sys import ffi, parse_version, version_floor
@@ -32,7 +33,7 @@ def test_parameters_are_those_of_the_declarations():
     [
         ("1.4.0", "1.4.0", -5, -1, "DDR Cycles"),
         ("1.5.2", "1.5.2", -6, -1, "DDR Cycles"),
-        ("1.6.0", "1.6.0", -6, -1, "Cycles(DDR/NPU/Total)"),
+        ("1.6.0", "1.6.0", -6, -1, "MaxCycles"),
         ("2.0.0b0", "2.0.0b0", -6, 0, "Cycles(DDR/NPU/Total)"),
         ("2.1.0", "2.1.0", -6, 0, "Cycles(DDR/NPU/Total)"),
         ("2.3.2", "2.1.0", -6, 0, "Cycles(DDR/NPU/Total)"),
@@ -50,6 +51,23 @@ def test_symbols_queries_and_tables(make_raw, version, floor, current, all_cores
     table = ffi.string(raw.query(context, "PERF_DETAIL", "rknn_perf_detail").perf_data).decode()
     assert heading in table
     assert "Model:mock" in table
+
+
+@pytest.mark.npu
+@pytest.mark.tried_runtime
+def test_the_profile_has_the_real_runtimes_headings():
+    def headings(session):
+        session.run(X)
+        profile = session.profile()
+        assert profile.layers
+        lines = profile.text.splitlines()
+        return [line.partition(":")[0].split() for line in lines if line.startswith(("ID ", "Total "))]
+
+    with rz.Session(models.path(MODEL), backend="rknn", profile=True) as real:
+        mock = MockRuntime(version=real.versions.runtime.split()[0])
+        mock.add_model(models.path(MODEL), function=lambda x: np.zeros(real.outputs[0].shape))
+        with rz.Session(models.path(MODEL), backend=mock, profile=True) as posed:
+            assert headings(posed) == headings(real)
 
 
 def test_failed_loads(make_raw):

@@ -121,7 +121,7 @@ def _perf_run(state: State, context: Context, answer: Any) -> None:
 
 def _perf_detail(state: State, context: Context, answer: Any) -> None:
     profiled = context.flags & c.RKNN_FLAG_COLLECT_PERF_MASK and context.runs
-    text = _profile.table(context, old_form=state.quirks.old_profile) if profiled else ""
+    text = _profile.table(context, state.quirks.profile_form) if profiled else ""
     context.perf_text = ffi.new("char[]", text.encode())
     answer.perf_data, answer.data_len = context.perf_text, len(text)
 

@@ -1,6 +1,6 @@
 """Where versions of the runtime differ. The library's traits are a separate table, so that this one can check it."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from rknnzero_sys import constants as c
 
@@ -18,7 +18,7 @@ class Quirks(NamedTuple):
     swaps_fused_shapes: bool = False
     garbles_copied_batches: bool = False
     pads_all_inputs: bool = False  # In the size that it reports.
-    old_profile: bool = False
+    profile_form: Literal["1.5", "1.6", "2"] = "2"
     packs_native_rows: bool = False
     crashes_on_padded_stacks: bool = False
     fails_bound_int16: bool = False
@@ -35,7 +35,7 @@ _1_5_2 = Quirks(
     swaps_fused_shapes=True,
     garbles_copied_batches=True,
     pads_all_inputs=True,
-    old_profile=True,
+    profile_form="1.5",
     copies_out_int32=False,
 )
 QUIRKS = {
@@ -46,7 +46,7 @@ QUIRKS = {
         unknown_type_code=c.RKNN_TENSOR_BFLOAT16,
         swaps_fused_shapes=False,
         pads_all_inputs=False,
-        old_profile=False,
+        profile_form="1.6",
         packs_native_rows=True,
         crashes_on_padded_stacks=True,
         fails_bound_int16=True,
