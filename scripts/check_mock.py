@@ -13,7 +13,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from mock_checks.comparing import SILENT, ask_mock, failure, is_cpu_only, with_runtime, with_simulator
+from mock_checks.comparing import SILENT, TO_LOOK_AT, ask_mock, failure, is_cpu_only, with_runtime, with_simulator
 
 import rknnzero as rz
 
@@ -52,7 +52,7 @@ def report(args, models):
     for name, model in models.items():
         for source, (verdict, question, detail) in differences(args.board, args.work, name, model):
             verdicts[verdict].add(name)
-            if verdict == SILENT or args.verbose:
+            if verdict in TO_LOOK_AT or args.verbose:
                 print(f"{verdict} | {name} | {source} | {question} | {detail}")
     print(f"{len(set(models).difference(*verdicts.values()))} of {len(models)} models agree in everything")
     for verdict, names in sorted(verdicts.items()):

@@ -25,6 +25,8 @@ PADDED_SIZE = "limit: a padded size that nothing uses"
 BLANK = "limit: this runtime gives a constant, also through its plain C calls"
 INNER_QUANTISATION = "limit: quantising moved the simulator from the source graph, which the mock equals"
 SIMULATOR_MEAN = "limit: the simulator normalises only 4-D inputs"
+# Other numbers than a board's, with no warning. A new fault could look the same, so each one is listed.
+TO_LOOK_AT = (SILENT, BLANK, INNER_QUANTISATION)
 
 TOLERANCE = 0.05  # of the largest value. The mock does not round inside the network.
 MOST_OUTLIERS = 0.1  # as a share of the values
@@ -137,7 +139,9 @@ def with_simulator(model):
     unnormalised = any(len(t.source_shape or t.shape) != 4 and (any(t.mean) or set(t.std) != {1}) for t in about.inputs)
     is_quantised = any(tensor.scale for tensor in about.inputs + about.outputs)
     for difference in differences(simulated):
-        if unnormalised:
+        if difference.verdict == WARNED:
+            yield difference
+        elif unnormalised and not (exact and differences(exact)):  # A cut model has no other reference.
             yield difference._replace(verdict=SIMULATOR_MEAN)
         elif is_quantised and exact and not differences(exact):
             yield difference._replace(verdict=INNER_QUANTISATION)
@@ -167,7 +171,8 @@ def _numbers(question, about, expected, found, warned, *, values):
             yield Difference(SILENT, question, detail)
         elif values and not _are_close(about.outputs[position], real, mock):
             detail = f"output {position} starts {mock['values'][:4]}, not {real['values'][:4]}"
-            yield Difference(WARNED if warned else SILENT, question, detail)
+            is_named = any(repr(tensor.name) in warned for tensor in (*about.inputs, about.outputs[position]))
+            yield Difference(WARNED if is_named else SILENT, question, detail)
 
 
 def _are_close(tensor, real, mock):

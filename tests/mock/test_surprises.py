@@ -66,6 +66,22 @@ class TestComparison:
         silent = {difference.question for difference in found if difference.verdict == comparing.SILENT}
         assert silent == {"session", "attributes", "copied"}
 
+    def test_a_warning_about_another_output_excuses_nothing(self):
+        about, real = rz.describe(path("cut_outputs")), [asking.digest(array) for array in simulated("cut_outputs")]
+        wrong = [{**output, "values": [value + 9 for value in output["values"]]} for output in real]
+        warned = f"A board may give {about.outputs[0].name!r} another scale"
+        found = comparing._numbers("session", about, real, wrong, warned, values=True)
+        assert [difference.verdict for difference in found] == [comparing.WARNED, comparing.SILENT]
+
+    def test_the_simulators_lost_mean_excuses_only_the_source_graphs_numbers(self, tmp_path):
+        for file in FOLDER.glob("std_5d.*"):
+            shutil.copy(file, tmp_path)
+        model, arrays = tmp_path / "std_5d.rknn", dict(np.load(FOLDER / "std_5d.npz"))
+        exact = sigmoid(given("std_5d") / 255)
+        for reference, verdict in ((exact, comparing.SIMULATOR_MEAN), (-exact, comparing.SILENT)):
+            np.savez(tmp_path / "std_5d.npz", **{**arrays, "ort_0": reference})
+            assert [difference.verdict for difference in comparing.with_simulator(model)] == [verdict]
+
 
 class TestQuantisedSources:
     @pytest.mark.parametrize("dtype", [None, "float32"])
@@ -175,6 +191,13 @@ class TestCutsAndTypes:
     def test_the_numbers_are_the_simulators(self, mock, name):
         with rz.Session(path(name), backend=mock) as session:
             models.assert_close(session.run(given(name)), simulated(name), tolerance=0.03)
+
+    def test_a_bfloat16_input_that_cannot_be_converted_is_refused_for_its_type(self):
+        flat = rz.mock.declare({"x": {"shape": (6,), "dtype": "bfloat16"}}, {"y": (6,)}, abs, soc="rk3576")
+        with pytest.raises(rz.UnsupportedError, match=r"stored as bfloat16.*second dimension"):
+            rz.Session(flat, backend=MockRuntime())
+        with pytest.raises(rz.UnsupportedError, match=r"stored as bfloat16.*Leave it out of input_dtypes"):
+            rz.Session(path("bfloat16"), backend=MockRuntime(), input_dtypes="native")
 
     def test_removed_reshapes_change_only_shapes(self, mock):
         with rz.Session(path("reshape_removed"), backend=mock) as session:

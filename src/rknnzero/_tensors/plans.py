@@ -218,10 +218,17 @@ def _pass_through(attr: Attr, native: Attr, quantization: Quantization | None) -
     else:
         known = len(attr.dims) == 4 and _nchw(native) == _nchw(attr)
         known = known and (layout == "NHWC" or native.w_stride in (0, native.dims[3]))
-    if not known or native.type not in DTYPES:
+    if len(attr.dims) == 1:
+        remedy = "The runtime cannot convert a 1-D input either: give it a second dimension in the graph"
+    else:
+        remedy = "Leave it out of input_dtypes, and the runtime will convert it"
+    if native.type not in DTYPES:
+        kind = "bfloat16" if native.type == c.RKNN_TENSOR_BFLOAT16 else f"type {native.type}"
+        raise UnsupportedError(f"input {attr.name!r} is stored as {kind}, which numpy does not have. {remedy}")
+    if not known:
         raise UnsupportedError(
             f"the native layout of input {attr.name!r} ({layout} {native.dims}) is not one "
-            "that is known to work. Leave it out of input_dtypes, and the runtime will convert it"
+            f"that is known to work. {remedy}"
         )
     dtype = DTYPES[attr.type if _same_bytes(attr, native) else native.type]
     storage = _storage(dtype, layout, native.dims, quantization, native.w_stride)
