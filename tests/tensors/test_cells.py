@@ -51,6 +51,14 @@ def test_cells_of_a_compiled_model(backend):
         assert_like_numpy(session.outputs[0], 1, np.quantile(session.outputs[0].numpy(), [0.1, 0.99]).tolist())
 
 
+def test_cells_follow_a_change_of_shape():
+    with rz.Session(models.path("dynamic_i8"), backend="mock") as session:
+        output = session.outputs[0]
+        for (shape,) in session.shapes:
+            session.run(np.random.default_rng(0).integers(0, 256, shape, np.uint8))
+            assert_like_numpy(output, 1, [0.0])
+
+
 @pytest.mark.parametrize("shape", [(1, 5, 4, 4), (1, 5, 16), (4, 5, 4)])
 @pytest.mark.parametrize(
     ("call", "message"),
