@@ -168,6 +168,13 @@ def saturated_sigmoid(m):
 
 
 @surprise
+def idle_product(m):
+    """A low sigmoid, then operators that the toolkit drops."""
+    logits = m.op("Conv", _picture(m, int8=True), m.normal((4, 3, 1, 1), 0.3), m.const([-5] * 4))
+    return m.output(m.op("Cast", m.op("Mul", m.const(1.0), m.op("Sigmoid", logits)), to=TensorProto.FLOAT))
+
+
+@surprise
 def idle_mean(m):
     """The mean of one value, which the source quantises anew."""
     x = _dequantised(m, _given(m, [1, 4, 4, 1], "uint8"), 1 / 255, 0)

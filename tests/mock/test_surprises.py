@@ -173,6 +173,11 @@ class TestScales:
         with pytest.warns(MockWarning, match="ReduceMean may keep the scale"):
             rz.Session(path("idle_mean"), backend=MockRuntime()).close()
 
+    def test_a_low_sigmoid_is_in_doubt_behind_operators_that_may_do_nothing(self):
+        assert answers("idle_product")["attributes"]["attributes"]["OUTPUT 0"]["scale"] == pytest.approx(0.5 / 255)
+        with pytest.warns(MockWarning, match="a sigmoid's wider scale"):
+            rz.Session(path("idle_product"), backend=MockRuntime()).close()
+
     def test_without_a_graph_the_mock_warns_once_until_it_is_told(self, tmp_path):
         mock, alone = MockRuntime(), shutil.copy(path("low_sigmoid"), tmp_path)
         with pytest.warns(MockWarning, match="another scale.*recording"):

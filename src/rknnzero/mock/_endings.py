@@ -11,6 +11,8 @@ from ._outline import Outline
 from ._tensor import Padding
 
 _COPIES = {"Identity", "Dropout"}
+# The toolkit drops these where they change nothing, as a product with 1 does. The outline has no constants to tell by.
+_MAYBE_IDLE = {"Cast", "Mul", "Div", "Add", "Sub", "Pow", "Sum", "Mean", "Concat"}
 _QUANTISERS = {"QuantizeLinear", "DequantizeLinear"}
 _SATURATED = 0.9999  # The runtime gives a sigmoid that reaches this the whole range up to 1.
 _RESHAPES = {*_COPIES, "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "DepthToSpace", "SpaceToDepth"}
@@ -48,10 +50,27 @@ def with_true_scale(outline: Outline, output: TensorDescription) -> TensorDescri
     """The range of a sigmoid's input is widened to hold 0, and so that of its output holds 0.5."""
     if output.scale is None or _last_operators(outline, output.name)[-1] != "Sigmoid":
         return output
+    return output._replace(scale=_as_a_sigmoid(output, output.scale))
+
+
+def _as_a_sigmoid(output: TensorDescription, scale: float) -> float:
     limits = np.iinfo(str(output.dtype))
     whole = 1 / (limits.max - limits.min if output.zero_point else limits.max)
-    least = whole / 2 if output.zero_point and output.scale < _SATURATED * whole else whole
-    return output._replace(scale=max(output.scale, least))
+    least = whole / 2 if output.zero_point and scale < _SATURATED * whole else whole
+    return max(scale, least)
+
+
+def _may_be_a_sigmoid(outline: Outline, name: str) -> bool:
+    """Whether it is one, if the toolkit dropped each last operator that has only one computed input."""
+    for _ in range(len(outline)):
+        operator = _operator(outline, name)
+        if operator not in {*_MAYBE_IDLE, *_RESHAPES, *_REPEATS}:
+            return operator == "Sigmoid"
+        computed = [each for each in outline[name].inputs if _operator(outline, each)]
+        if not computed or (operator in _MAYBE_IDLE and len(computed) > 1):
+            break
+        name = computed[0]
+    return False
 
 
 def scale_doubt(outline: Outline, output: TensorDescription) -> str | None:
@@ -62,6 +81,9 @@ def scale_doubt(outline: Outline, output: TensorDescription) -> str | None:
     for operator in _last_operators(outline, output.name, also=_QUANTISERS):
         if operator in _SELECTIONS:
             return f"{operator} may keep the scale of its input, which the file does not state"
+    scale = with_true_scale(outline, output).scale
+    if scale and _as_a_sigmoid(output, scale) != scale and _may_be_a_sigmoid(outline, output.name):
+        return "it has a sigmoid's wider scale if the operators after that change nothing, as a product with 1 does"
     return None
 
 
