@@ -1,6 +1,7 @@
 """The contract tests take `backend`, and so run on the mock and on the real runtime."""
 
 import os
+import signal
 import sys
 
 import pytest
@@ -12,6 +13,8 @@ from support.spy import Spy
 
 # onnxruntime's telemetry would reach for the network, and open fds from a thread while tests count them.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# A shell starts background jobs with SIGINT ignored, and tests of Ctrl-C would wait for ever.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # The entry point has the same name, so this loads the plugin only where the project is merely on the path.
 pytest_plugins = ["pytest_rknnzero", "pytester"]
