@@ -88,6 +88,11 @@ def test_detect_takes_an_array_a_frame_or_a_path(detector, tmp_path):
             use([])
 
 
+def test_no_output_is_converted_whole(detector, monkeypatch):
+    monkeypatch.setattr(rz.Tensor, "numpy", None)
+    assert_found(detector.detect(PICTURE), BOXES)
+
+
 def test_options_reach_fit_head_and_pool(tmp_path):
     planting.colour_finder().save(tmp_path / "model.rknn")
     mock = rz.mock.MockRuntime()

@@ -14,6 +14,7 @@ from rknnzero_sys import ffi
 from .._base.arrays import Array
 from .._formats.quantization import quantize_into
 from .._handover.descriptors import Descriptor
+from .._tensors.cells import Cells
 from .._tensors.plans import Plan
 from .._tensors.reading import reader
 from ..memory._buffer import Buffer, move_binding, pin, revoke, set_label, unpin
@@ -70,6 +71,7 @@ class Slot:
         self._lent: Array | None = None
         self._lent_memory: list[weakref.ref[Array]] = []  # each stays while the user has a view of it
         self.view: Array | None = None
+        self.cells: Cells | None = None  # as last asked for
         self.read: Callable[[], Array] = self._read_first
         # By an array's shape, the view that `run` may copy it into with no check but of its dtype.
         self.shortcuts: dict[tuple[int, ...], Array] = {}

@@ -33,7 +33,6 @@ class Tensor:
         self._slot = slot
         self._guard = engine.guard
         self._keep_alive = keep_alive
-        self._cells: Cells | None = None
 
     @property
     def name(self) -> str:
@@ -256,11 +255,11 @@ class Tensor:
         return shared
 
     def _cells_along(self, axis: int) -> Cells:
-        cells, plan = self._cells, self._slot.plan
+        cells, plan = self._slot.cells, self._slot.plan
         if cells is None or cells.plan is not plan or type(axis) is not int or cells.axis != axis:
             rank = len(plan.attr.dims)
             axis = whole_number(f"the axis of the channels of {self.name!r}", axis, -rank, rank - 1)
-            self._cells = cells = Cells(plan, axis % rank)
+            self._slot.cells = cells = Cells(plan, axis % rank)
         return cells
 
     def _readable(self) -> Array:

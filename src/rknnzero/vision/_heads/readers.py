@@ -37,7 +37,7 @@ class Readers:
             raise InputError(
                 f"outputs must be a list of the model's {len(self._outputs)} outputs, as tensors or arrays"
             )
-        if index == 0 and [type(value) is Tensor and value.shape for value in given] == self._shapes:
+        if index == 0 and [isinstance(value, Tensor) and value.shape for value in given] == self._shapes:
             return list(given)  # whose items are quicker to get than those of `session.outputs`
         return [_sample(value, output, index) for value, output in zip(given, self._outputs)]
 
