@@ -82,8 +82,10 @@ def with_runtime(model, answers, version):
     about, on_cpu, computes = rz.describe(model), built_facts(model)["on_cpu"], is_cpu_only(model)
     copied, simulated = answers.get("copied", {}).get("outputs"), map(digest, stored_arrays(model, "sim_"))
     if computes and copied and _is_constant(copied) and not _is_constant(simulated):
-        computes = False
-        yield Difference(BLANK, "copied", "the simulator's outputs vary")
+        own = ask_mock("copied", model, on_cpu=on_cpu, soc="rk3588", version=version)[0].get("outputs")
+        if own and not _is_constant(own):
+            computes = False
+            yield Difference(BLANK, "copied", "the simulator's and the mock's outputs vary")
     for question, real in answers.items():
         told = () if question in AS_USERS_HAVE_IT else on_cpu
         mock, warned = ask_mock(question, model, on_cpu=told, soc="rk3588", version=version)
@@ -141,7 +143,8 @@ def with_simulator(model):
     for difference in differences(simulated):
         if difference.verdict == WARNED:
             yield difference
-        elif unnormalised and not (exact and differences(exact)):  # A cut model has no other reference.
+        # The source graph is no reference for a cut model, nor for one that was calibrated without its mean.
+        elif unnormalised and (is_quantised or not exact or not differences(exact)):
             yield difference._replace(verdict=SIMULATOR_MEAN)
         elif is_quantised and exact and not differences(exact):
             yield difference._replace(verdict=INNER_QUANTISATION)

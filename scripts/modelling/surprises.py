@@ -162,6 +162,41 @@ def dynamic_3d(m):
 
 
 @surprise
+def dynamic_classes(m):
+    """Runtime 1.6.0 garbles or crashes on its outputs, if their memory is larger than they are."""
+    m.config["dynamic_input"] = [[[1, 24, 3, 2]], [[8, 24, 3, 2]]]
+    x = _given(m, ["n", 24, 3, 2], int8=True, on_cpu=["Conv", "Mul", "ArgMax"])
+    y = m.op(
+        "Conv",
+        x,
+        m.normal((4, 24, 1, 1), 0.2),
+        m.const([0.0, 0.2, 0.4, 0.6]),
+        kernel_shape=[1, 1],
+        pads=[0] * 4,
+        strides=[1, 1],
+    )
+    scores = m.op("Mul", y, m.const(-2.0))
+    m.output(m.op("ArgMax", scores, axis=1, keepdims=1))
+    return m.output(scores)
+
+
+@surprise
+def sliced_input(m):
+    """The runtime gives the input the scale of the slice."""
+    x = _given(m, [1, 8, 2, 3], int8=True)
+    return m.output(m.op("Slice", x, *(m.const([k], np.int64) for k in (0, 1, 3))))
+
+
+@surprise
+def two_products(m):
+    """The toolkit merges them, and not into their product."""
+    x = _dequantised(m, _given(m, [1, 8, 2, 4], "uint8"), 1 / 128, 128)
+    y = m.op("Mul", x, _quantised_weights(m, (1, 8, 2, 4)))
+    y = _dequantised(m, m.op("QuantizeLinear", y, m.const(0.002), m.const(128, np.uint8)), 0.002, 128)
+    return m.output(_requantised(m, m.op("Mul", y, m.const(3.0))))
+
+
+@surprise
 def saturated_sigmoid(m):
     x = _given(m, [1, 5, 4, 4], int8=True)
     return m.output(m.op("Sigmoid", m.op("Mul", x, m.const(np.linspace(4.9, 5.1, 80).reshape(1, 5, 4, 4)))))
@@ -169,9 +204,9 @@ def saturated_sigmoid(m):
 
 @surprise
 def idle_product(m):
-    """A low sigmoid, then operators that the toolkit drops."""
+    """A low sigmoid, then an operator that the toolkit drops."""
     logits = m.op("Conv", _picture(m, int8=True), m.normal((4, 3, 1, 1), 0.3), m.const([-5] * 4))
-    return m.output(m.op("Cast", m.op("Mul", m.const(1.0), m.op("Sigmoid", logits)), to=TensorProto.FLOAT))
+    return m.output(m.op("Mul", m.op("Sigmoid", logits), m.const(1.0)))
 
 
 @surprise

@@ -95,6 +95,12 @@ class TestQuantisedSources:
         with rz.Session(path("uint8_source_1d"), backend=mock, input_dtypes=dtype) as session:
             np.testing.assert_allclose(session.run(x)[0], sigmoid((x - 100.0) / 64), atol=0.011)
 
+    def test_the_mock_warns_of_products_that_the_toolkit_merges_wrongly(self):
+        (exact,) = asking.stored_arrays(path("two_products"), "ort_")
+        assert np.abs(simulated("two_products")[0] - exact).max() > 0.2 * np.abs(exact).max()
+        with pytest.warns(MockWarning, match="two constants in a row"):
+            rz.Session(path("two_products"), backend=MockRuntime()).close()
+
     def test_the_input_is_uint8_and_zero_copy(self, backend):
         with rz.Session(path("uint8_source"), backend=backend) as session:
             assert (session.inputs[0].dtype, session.inputs[0].zero_copy) == (np.uint8, True)
@@ -178,6 +184,12 @@ class TestScales:
         with pytest.warns(MockWarning, match="a sigmoid's wider scale"):
             rz.Session(path("idle_product"), backend=MockRuntime()).close()
 
+    def test_an_input_that_is_only_sliced_is_in_doubt_too(self):
+        real = answers("sliced_input")["attributes"]["attributes"]["INPUT 0"]["scale"]
+        assert real != pytest.approx(rz.describe(path("sliced_input")).inputs[0].scale)
+        with pytest.warns(MockWarning, match="'x' another scale"):
+            rz.Session(path("sliced_input"), backend=MockRuntime()).close()
+
     def test_without_a_graph_the_mock_warns_once_until_it_is_told(self, tmp_path):
         mock, alone = MockRuntime(), shutil.copy(path("low_sigmoid"), tmp_path)
         with pytest.warns(MockWarning, match="another scale.*recording"):
@@ -240,6 +252,18 @@ class TestFaultsOf160:
         with rz.Session(path("native_stack"), backend=backend, input_dtypes="native") as session:
             session.invoke()
             assert session.outputs[0].numpy().shape == (2, 33, 2, 16)
+
+    def test_dynamic_outputs_of_cpu_layers_get_exactly_their_size(self, backend):
+        with rz.Session(path("dynamic_classes"), backend=backend) as session:
+            classes, scores = session.run(given("dynamic_classes"))
+        np.testing.assert_allclose(scores, simulated("dynamic_classes")[1], atol=0.1)
+        np.testing.assert_array_equal(classes, simulated("dynamic_classes")[0])
+
+    def test_the_mock_refuses_them_more(self):
+        model = path("dynamic_classes")
+        on_cpu = comparing.built_facts(model)["on_cpu"]
+        answer, _ = comparing.ask_mock("bound, stored outputs", model, on_cpu=on_cpu, version="1.6.0")
+        assert "has exactly 48 bytes" in answer["raised"]
 
     def test_a_float16_input_may_have_more_memory_than_it_needs(self, backend):
         x = given("dynamic_3d")

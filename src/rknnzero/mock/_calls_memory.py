@@ -8,7 +8,6 @@ from rknnzero_sys import ffi
 from . import _layout_rules as rules
 from ._calls_context import check_model_is_kept
 from ._context import Binding, Port
-from ._layout import NC1HWC2
 from ._misuse import Refused, bad_argument, bad_state
 from ._modes import Mode, check_batch_output, input_mode, output_mode
 from ._quirks import Quirks
@@ -138,9 +137,11 @@ def _check_known_faults(quirks: Quirks, mode: Mode, span: Span, *, dynamic: bool
         raise bad_argument(
             f"This runtime overruns its memory unless {tensor.label} has exactly {mode.layout.nbytes} bytes."
         )
-    oversized = mode.layout.fmt == NC1HWC2 and not tensor.is_input and span.place.size > mode.layout.nbytes
+    oversized = mode.native and not tensor.is_input and span.place.size > mode.layout.nbytes
     if quirks.wants_exact_dynamic_outputs and dynamic and oversized:
-        raise bad_argument(f"This runtime fails each run unless {tensor.label} has exactly {mode.layout.nbytes} bytes.")
+        raise bad_argument(
+            f"This runtime can fail, garble or crash unless {tensor.label} has exactly {mode.layout.nbytes} bytes."
+        )
 
 
 def _bind(port: Port, mode: Mode, span: Span) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from .._formats.description import TensorDescription, lost_normalisation
 from .._formats.model_file import DECLARED_FORMAT
-from ._endings import scale_doubt
+from ._endings import merged_products, scale_doubt, selected_from
 from ._facts import Facts
 from ._outline import Outline
 from ._tensor import STORED_TYPES
@@ -47,10 +47,18 @@ def doubts(facts: Facts, outline: Outline) -> Iterator[str]:
                 f"Runtimes 1.5.2 and 1.6.0 misreport the shape of {tensor.name!r}, and a session there refuses this "
                 "batch model. Give that output a first dimension of 1, or record the model on a board."
             )
+    if products := list(merged_products(outline, [tensor.name for tensor in model.inputs])):
+        yield (
+            f"A board may compute {', '.join(repr(tensor.name) for tensor in model.outputs)} wrongly, and the mock "
+            f"does not: toolkit 2.3.2 can lose a factor where a quantised source multiplies by two constants in a row, "
+            f"as at {products[0]!r}. Merge them in the graph, or record the model on a board."
+        )
+    unsettled = {tensor.name for tensor in model.inputs if tensor.scale is not None and tensor.name not in facts.scaled}
     reasons: dict[str, list[str]] = {}
     for tensor in model.outputs:
         if tensor.scale is not None and tensor.name not in facts.scaled and (why := scale_doubt(outline, tensor)):
-            reasons.setdefault(why, []).append(tensor.name)
+            inputs = [name for name in selected_from(outline, tensor) if name in unsettled]
+            reasons.setdefault(why, []).extend([tensor.name, *inputs])
     for why, names in reasons.items():
         yield (
             f"A board may give {', '.join(map(repr, names))} another scale than the mock, and clip elsewhere: {why}. "

@@ -87,6 +87,26 @@ def scale_doubt(outline: Outline, output: TensorDescription) -> str | None:
     return None
 
 
+def selected_from(outline: Outline, output: TensorDescription) -> list[str]:
+    """The tensors before an output that the runtime may give the same scale."""
+    return list(_back(outline, output.name, {*_RESHAPES, *_REPEATS, *_SELECTIONS}))[1:]
+
+
+def merged_products(outline: Outline, inputs: Collection[str]) -> Iterator[str]:
+    """Each product with a constant that follows another, with only the source's quantisers between them."""
+
+    def source(name: str) -> str:
+        return list(_back(outline, name, _QUANTISERS))[-1]
+
+    def scales(name: str) -> bool:
+        factors = map(source, outline[name].inputs) if _operator(outline, name) == "Mul" else ()
+        return any(factor not in inputs and not _operator(outline, factor) for factor in factors)
+
+    for name in filter(scales, outline):
+        if any(source(factor) != factor and scales(source(factor)) for factor in outline[name].inputs):
+            yield name
+
+
 def padding(outline: Outline, output: TensorDescription) -> Padding:
     if output.name not in outline:
         return Padding()
