@@ -13,6 +13,8 @@ from rknnzero.cli._selftest._questions import QUESTIONS
 from support import models
 from support.command import answer, refusal
 
+OTHER_SOCS = sorted(set(_network.FAMILIES.values()) - {"rk3588"})
+
 
 def in_this_process(function, arguments, log, timeout):
     function(*arguments)
@@ -30,7 +32,7 @@ def verdicts(report):
 
 
 @pytest.mark.usefixtures("on_the_mock")
-@pytest.mark.parametrize("soc", sorted(set(_network.FAMILIES.values())))
+@pytest.mark.parametrize("soc", ["rk3588", *(pytest.param(soc, marks=pytest.mark.slow) for soc in OTHER_SOCS)])
 def test_right_numbers_pass_on_every_soc(soc, tmp_path):
     report = answer("selftest", "--soc", soc, "--out", tmp_path / "report.json")
     assert json.loads((tmp_path / "report.json").read_text()) == report

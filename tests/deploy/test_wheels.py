@@ -94,7 +94,7 @@ def test_the_own_wheel_has_every_package_that_the_project_ships():
         if path.is_file() and "__pycache__" not in path.parts and not path.name.startswith(".")
     }
     names = zipfile.ZipFile(io.BytesIO(_own_wheel.build(_own_wheel.read_metadata()))).namelist()
-    assert {name for name in names if ".dist-info/" not in name} == expected
+    assert {name for name in names if not name.split("/")[0].endswith(".dist-info")} == expected
 
 
 @pytest.mark.slow

@@ -76,5 +76,5 @@ def test_that_rule_is_waived_only_for_a_modules_own_attributes():
     assert waived
     for finding in waived:
         name = re.search(r"`(\w+)`", finding["message"])[1]
-        defined = rf"def {name}\(|self\.{name}\b.* = "
+        defined = rf"def {name}\(|self\.{name}\b.* = |\n    {name} = "
         assert name in NOT_OURS or re.search(defined, Path(finding["filename"]).read_text()), finding

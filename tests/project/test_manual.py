@@ -32,8 +32,9 @@ def each(pages):
     return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
 
 
-def on_the_host_if_it_converts(page):
-    return pytest.param(page, marks=[pytest.mark.host] * any(words[0] == "convert" for words in commands(page)))
+def marked_by_its_commands(page):
+    marks = {"convert": pytest.mark.host, "selftest": pytest.mark.slow}
+    return pytest.param(page, marks=[marks[name] for name in marks.keys() & {words[0] for words in commands(page)}])
 
 
 @pytest.fixture
@@ -68,7 +69,7 @@ def test_python_examples_that_need_the_runtime(page):
 
 
 @pytest.mark.usefixtures("folder")
-@each([on_the_host_if_it_converts(page) for page in PAGES if commands(page)])
+@each([marked_by_its_commands(page) for page in PAGES if commands(page)])
 def test_commands(page):
     for arguments in commands(page):
         result = rknnzero(*arguments)
