@@ -6,13 +6,22 @@ import pytest
 from rknnzero.cli import _selftest
 from rknnzero.cli._doctor_rga import check_rga
 from rknnzero.cli._selftest import _network, _rga
-from rknnzero.vision._rga import device, task
+from rknnzero.vision._rga import device, engine, task
 from support.command import answer
+
+
+def forget():
+    """The device, and the requests that were worked out from tables which a test may change."""
+    device._by_process.clear()
+    task.encode.cache_clear()
+    engine._job.cache_clear()
 
 
 @pytest.fixture(autouse=True)
 def fresh_device():
-    device._by_process.clear()
+    forget()
+    yield
+    forget()
 
 
 @pytest.fixture
@@ -54,6 +63,7 @@ def test_selftest_finds_a_wrong_colour_space_and_an_idle_engine(bench, monkeypat
         patch.setitem(task.TO_RGB, ("bt709", False), 1)
         with pytest.raises(_network.WrongNumbersError, match="bt709"):
             _rga.rga_pixels(bench)
+    forget()
     monkeypatch.setenv("NPU_RGA_NO_DRAWING", "1")
     with pytest.raises(_network.WrongNumbersError):
         _rga.rga_pixels(bench)

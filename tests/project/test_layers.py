@@ -14,7 +14,7 @@ ROOT = Path(__file__).resolve().parents[2]
 PACKAGE = ROOT / "src" / "rknnzero"
 SETTINGS = (ROOT / "pyproject.toml").read_text()
 # Python and pytest have no public way to ask what these tell.
-NOT_OURS = {"_getframe", "_is_owned", "_fixtureinfo"}
+NOT_OURS = {"_getframe", "_is_owned", "_fixtureinfo", "_register_atexit"}
 
 pytestmark = pytest.mark.host
 
@@ -76,5 +76,5 @@ def test_that_rule_is_waived_only_for_a_modules_own_attributes():
     assert waived
     for finding in waived:
         name = re.search(r"`(\w+)`", finding["message"])[1]
-        defined = rf"def {name}\(|self\.{name}\b.* = |\n    {name} = "
+        defined = rf"def {name}\(|self\.{name}\b.* = |\n    {name}( = |: )"
         assert name in NOT_OURS or re.search(defined, Path(finding["filename"]).read_text()), finding
