@@ -140,13 +140,14 @@ def with_simulator(model):
     exact = stored_arrays(model, "ort_")
     unnormalised = any(len(t.source_shape or t.shape) != 4 and (any(t.mean) or set(t.std) != {1}) for t in about.inputs)
     is_quantised = any(tensor.scale for tensor in about.inputs + about.outputs)
+    has_rounded_weights = built_facts(model).get("options", {}).get("do_quantization")
     for difference in differences(simulated):
         if difference.verdict == WARNED:
             yield difference
         # The source graph is no reference for a cut model, nor for one that was calibrated without its mean.
         elif unnormalised and (is_quantised or not exact or not differences(exact)):
             yield difference._replace(verdict=SIMULATOR_MEAN)
-        elif is_quantised and exact and not differences(exact):
+        elif (is_quantised or has_rounded_weights) and exact and not differences(exact):
             yield difference._replace(verdict=INNER_QUANTISATION)
         else:
             yield difference

@@ -76,6 +76,12 @@ def std_5d(m):
 
 
 @surprise
+def miscalibrated_3d(m):
+    """The toolkit calibrates it without the std, and the runtime applies that."""
+    return m.output(m.op("Sigmoid", _given(m, [1, 3, 8], "image", int8=True, **UNIT)))
+
+
+@surprise
 def six_means(m):
     x = _given(m, [1, 6, 2, 4], on_cpu=["Sigmoid"], **SIX_MEANS)
     return m.output(m.op("Sigmoid", x))

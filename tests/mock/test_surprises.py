@@ -144,6 +144,11 @@ class TestMeans:
         result = command.rknnzero("inspect", path("means_2d"))
         assert "ignore all but mean 0.5 and std 2" in " ".join(result.out.split())
 
+    def test_the_mock_warns_of_an_input_that_was_calibrated_without_them(self):
+        assert rz.describe(path("miscalibrated_3d")).inputs[0].scale > 0.9
+        with pytest.warns(MockWarning, match="calibrates 'x' without its mean and std"):
+            rz.Session(path("miscalibrated_3d"), backend=MockRuntime()).close()
+
     def test_data_that_would_skip_them_is_refused(self, backend):
         with pytest.raises(rz.UnsupportedError, match="skips the mean and std"):
             rz.Session(path("std_5d"), backend=backend, input_dtypes="float16")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from .._formats.description import TensorDescription, lost_normalisation
+from .._formats.description import TensorDescription, lost_normalisation, source_offset
 from .._formats.model_file import DECLARED_FORMAT
 from ._endings import merged_products, scale_doubt, selected_from
 from ._facts import Facts
@@ -46,6 +46,14 @@ def doubts(facts: Facts, outline: Outline) -> Iterator[str]:
             yield (
                 f"Runtimes 1.5.2 and 1.6.0 misreport the shape of {tensor.name!r}, and a session there refuses this "
                 "batch model. Give that output a first dimension of 1, or record the model on a board."
+            )
+    for tensor in model.inputs:
+        is_normalised = any(tensor.mean or ()) or any(std != 1 for std in tensor.std or ())
+        is_calibrated = tensor.scale is not None and source_offset(tensor) is None
+        if is_normalised and is_calibrated and len(tensor.source_shape or tensor.shape) != 4:
+            yield (
+                f"Toolkit 2.3.2 calibrates {tensor.name!r} without its mean and std, as it is not 4-D, and the runtime "
+                "applies them, so a board may lose all precision. Normalise it in the graph, or record the model."
             )
     if products := list(merged_products(outline, [tensor.name for tensor in model.inputs])):
         yield (
