@@ -46,6 +46,7 @@ def test_boxes_every_shape_of_the_clip_and_then_reads_a_digit(tmp_path):
 @pytest.mark.npu
 def test_gives_boxes_only_if_the_npu_computes(tmp_path):
     pytest.importorskip("av")
+    pytest.importorskip("cv2")
     result = demo(ROOT / "examples" / "shapes" / "clip.mp4", "--out", tmp_path, backend="")
     assert result.returncode == 0, result.stderr
     assert ("there is no answer" if driver.EMULATED else "of the clip's 250 shapes") in result.stdout

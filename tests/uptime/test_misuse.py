@@ -4,10 +4,12 @@ import ctypes
 
 import pytest
 
+import rknnzero as rz
 from uptime.census import forked, linux_only
 from uptime.misuses import FLAT, MISUSES, PLANES, right
 
 pytestmark = linux_only
+ALLOWED_BY_1_6_0 = ("int16_tensors", "matmul_float16_k_above_2048", "native_output_with_padded_rows")
 
 
 @pytest.fixture(scope="module")
@@ -23,6 +25,8 @@ def warm():
 @pytest.mark.npu
 @pytest.mark.parametrize("name", MISUSES)
 def test_misuse(warm, name):
+    if name in ALLOWED_BY_1_6_0 and rz.board_facts().library_version == "1.6.0":
+        pytest.skip("runtime 1.6.0 can do this")
     assert forked(MISUSES[name]) == ""
 
 
