@@ -37,7 +37,7 @@ class Laptop:
     def finish(self, process, code):
         output, errors = process.communicate()
         assert process.returncode == code, output + errors
-        assert "Traceback" not in errors
+        assert "Traceback" not in errors, errors
         return output + errors if code == 2 else output
 
     def run(self, *arguments, code=0):

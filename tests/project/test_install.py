@@ -69,6 +69,7 @@ def test_wheel_is_pure_python_typed_and_licensed(wheel):
     assert {"rknnzero/__init__.py", "rknnzero_sys/__init__.py"} <= sources
     assert {name for name in files if not name.endswith(".pyi")} == sources | {
         "rknnzero/cli/_selftest/models.zip",
+        "rknnzero/compat/_path/lite/rknn_toolkit_lite2-2.5.0.dist-info/METADATA",
         "rknnzero/py.typed",
         "rknnzero_sys/py.typed",
     }

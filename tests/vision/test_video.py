@@ -424,3 +424,16 @@ def test_hardware_can_be_demanded(clip):
         with pytest.raises(rz.UnsupportedError, match="pip install pyav-rkmpp"):
             vision.Video(clip, hardware=True)
     assert vision.Video(clip, hardware=False).decoder == "h264"
+
+
+def test_a_title_that_is_not_utf_8(tmp_path):
+    path = tmp_path / "titled.mkv"
+    with av.open(str(path), "w") as container:
+        container.metadata["title"] = "cafe title"
+        stream = container.add_stream("mpeg4", 25)
+        stream.width, stream.height = 64, 48
+        container.mux(stream.encode(av.VideoFrame(64, 48, "yuv420p")) + stream.encode())
+    assert b"cafe title" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"cafe title", b"caf\xe9 title"))
+    with vision.Video(path) as video:
+        assert [frame.width for frame in video] == [64]

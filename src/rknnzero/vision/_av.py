@@ -36,9 +36,13 @@ def pyav() -> Any:
         import av
     except ImportError as error:
         raise UnsupportedError(f"files and streams need PyAV ({error}). Run: pip install 'rknnzero[video]'") from error
-    if int(av.__version__.partition(".")[0]) < _OLDEST_PYAV:  # as a distribution's own may be
+    if major_version(av) < _OLDEST_PYAV:  # as a distribution's own may be
         raise UnsupportedError(f"PyAV {av.__version__} is too old. Run: pip install 'rknnzero[video]'")
     return av
+
+
+def major_version(av: Any) -> int:
+    return int(av.__version__.partition(".")[0])
 
 
 def describe(frame: Any) -> Borrowed:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from .. import DeviceError, Error, InputError
-from ._av import pyav
+from ._av import major_version, pyav
 from ._decoder import Decoder
 from ._lender import Lender
 from ._source import Feed, Frames, log
@@ -129,9 +129,10 @@ class Connection:
         else:
             address = "file:" + address  # or a colon in the name would start a protocol
         started, timeout = time.monotonic(), self._timeout if self._scheme else None
+        lenient = {"metadata_errors": "replace"} if major_version(av) < 19 else {}  # later ones take any tag unasked
         try:
             with self._logs_withheld():
-                return av.open(address, container_options=options, timeout=timeout, metadata_errors="replace")
+                return av.open(address, container_options=options, timeout=timeout, **lenient)
         except av.FFmpegError as error:
             problem = self._silence() if timeout and time.monotonic() - started >= timeout else self._explained(error)
         if self._scheme and re.search(r"://.*:.*[/?].*@", address):  # a password or a path, there is no telling
