@@ -111,7 +111,7 @@ def test_mistakes_in_reaching_a_board(project, servers, laptop):
     (project.folder / "hosts.py").write_text("boards = [")
     assert "cannot be loaded: SyntaxError" in laptop.run("status", "-i", "hosts.py", code=2)
     slow = server.bin / "slow"
-    slow.write_text('#!/bin/sh\ntouch "$HOME/started"; while echo; do sleep 0.1; done\n')
+    slow.write_text('#!/bin/sh\ntouch "$HOME/started"; while echo; do sleep 0.001; done\n')
     slow.chmod(0o755)
     project.write(python="slow")
     process = laptop.start("status", server.name)

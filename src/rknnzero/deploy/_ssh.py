@@ -5,13 +5,15 @@ from __future__ import annotations
 import pyinfra_cli  # noqa: F401  # first: it patches the standard library for gevent, as paramiko must find it
 
 # isort: split
+import contextlib
 import logging
 import os
 import re
-from collections.abc import Sequence
+import signal
+from collections.abc import Iterator, Sequence
 from typing import Any, Callable, TypeVar
 
-from gevent import get_hub, joinall
+from gevent import get_hub, getcurrent, joinall
 from gevent.lock import Semaphore
 from gevent.pool import Group
 from pyinfra.api import Config, Inventory, State
@@ -36,11 +38,33 @@ def in_parallel(function: Callable[[Any], T], items: Sequence[Any], at_once: int
             return function(item)
 
     try:
-        tasks = [pool.spawn(in_turn, item) for item in items]
-        joinall(tasks, raise_error=True)  # at the first exception: following a log never ends by itself
+        with _ctrl_c_ends(pool):
+            tasks = [pool.spawn(in_turn, item) for item in items]
+            joinall(tasks, raise_error=True)  # at the first exception: following a log never ends by itself
         return [task.value for task in tasks]
     finally:
         pool.kill()
+
+
+@contextlib.contextmanager
+def _ctrl_c_ends(tasks: Group) -> Iterator[None]:
+    """Raised in paramiko's own thread, which is a greenlet here, it would end only that, and the tasks would hang."""
+    waiter, was_pressed = getcurrent(), False
+
+    def pressed(*_: object) -> None:
+        nonlocal was_pressed
+        if getcurrent() is waiter or getcurrent() in tasks:  # which may be blocked, as at a password prompt
+            raise KeyboardInterrupt
+        was_pressed = True
+        get_hub().loop.run_callback_threadsafe(lambda: tasks.kill(block=False))
+
+    with contextlib.ExitStack() as stack:
+        if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+            with contextlib.suppress(ValueError):  # only the main thread gets signals
+                stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, pressed))
+        yield
+    if was_pressed:
+        raise KeyboardInterrupt
 
 
 def connections(
