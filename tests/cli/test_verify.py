@@ -85,7 +85,7 @@ def test_against_a_recording(on):
     result = answer("verify", IMAGE, "--against", "bad.rknnrec", "--backend", on, code=1)
     assert result["outputs"][0]["cosine"] < 0.99
     assert "made on the mock" in result["notes"][0]
-    assert "one value throughout 'y'" in result["notes"][-1]
+    assert sum("one value throughout 'y'" in note for note in result["notes"]) == 1
 
 
 @pytest.mark.emulated
