@@ -20,8 +20,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
             os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # recent versions of onnxruntime have it on
         with warnings.catch_warnings():
             code = _run(list(sys.argv[1:] if arguments is None else arguments))
-        if arguments is None and code == 130:  # libraries that were cut off, such as paramiko, fail in their finalizers
-            sys.unraisablehook = lambda _: None
         sys.stdout.flush()
         return code
     except KeyboardInterrupt:  # during the imports, or a second one

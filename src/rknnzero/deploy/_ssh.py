@@ -10,6 +10,7 @@ import logging
 import os
 import re
 import signal
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, Callable, TypeVar
 
@@ -26,6 +27,16 @@ from ._connection import HostConnection
 T = TypeVar("T")
 
 _ADDRESS = re.compile(r"(?:(?P<user>[^\s]+)@)?(?:\[(?P<v6>[\w:.%]+)\]|(?P<host>\w[\w.-]*))(?::(?P<port>[0-9]{1,5}))?")
+
+
+def _report_unless_from_paramiko(unraisable: Any, report: Callable[[Any], object] = sys.unraisablehook) -> None:
+    """Its files say goodbye in their finalizers, which fails once a connection is cut. The outcome says why."""
+    trace = unraisable.exc_traceback
+    if not (trace and trace.tb_frame.f_globals.get("__package__") == "paramiko"):
+        report(unraisable)
+
+
+sys.unraisablehook = _report_unless_from_paramiko
 
 
 def in_parallel(function: Callable[[Any], T], items: Sequence[Any], at_once: int) -> list[T]:
