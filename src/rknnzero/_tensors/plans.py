@@ -71,6 +71,11 @@ class Plan(NamedTuple):
         return _layout(self.attr)
 
     @property
+    def graph_shape(self) -> tuple[int, ...]:
+        """NCHW if it is 4-D."""
+        return _nchw(self.attr)
+
+    @property
     def is_integer(self) -> bool:
         """Whether the model's values are plain integers or bools, which keep their type."""
         return self.attr.type not in _FLOATS and self.quantization is None

@@ -68,17 +68,11 @@ def _is_unchanged(described: TensorDescription) -> bool:
 def check_pair(target: Sequence[Plan], source: Sequence[Plan]) -> None:
     for taken, given in zip(target, source):
         pair = f"output {given.name!r} cannot be the state of input {taken.name!r}"
-        if graph_shape(taken) != graph_shape(given):
-            raise InputError(f"{pair}: it has the shape {graph_shape(given)}, and the input {graph_shape(taken)}")
+        if taken.graph_shape != given.graph_shape:
+            raise InputError(f"{pair}: it has the shape {given.graph_shape}, and the input {taken.graph_shape}")
         values = given.storage.dtype if given.is_integer else np.dtype(np.float32)
         if taken.is_integer and not np.can_cast(values, taken.storage.dtype):
             raise InputError(f"{pair}: it gives {values}, which the input's {taken.storage.dtype} cannot hold")
-
-
-def graph_shape(plan: Plan) -> tuple[int, ...]:
-    """NCHW if it is 4-D."""
-    dims = plan.attr.dims
-    return (dims[0], dims[3], dims[1], dims[2]) if plan.logical_layout == "NHWC" else dims
 
 
 def as_input(values: Array, source: Plan, target: Plan) -> Array:
@@ -91,7 +85,7 @@ def swapping(target: Plan, source: Plan) -> tuple[list[Plan], list[Plan]]:
     """A static model's pair, marked if it is to swap buffers."""
     storage = target.storage
     # An output's spare channels hold junk, and a NaN among them would spread.
-    has_spare = storage.layout == "NC1HWC2" and storage.shape[1] * storage.shape[4] != graph_shape(target)[1]
+    has_spare = storage.layout == "NC1HWC2" and storage.shape[1] * storage.shape[4] != target.graph_shape[1]
     agree = storage == source.storage and target.zero_copy and source.zero_copy
     if agree and not has_spare and storage.size >= LEAST_SWAPPED:
         size = max(target.preferred_size, source.preferred_size)
@@ -109,7 +103,7 @@ def direct_copies(target: Array, taken: Plan, source: Array, given: Plan) -> lis
         return None
     if len(taken.attr.dims) != 4:
         return [(target, source)]
-    channels = graph_shape(taken)[1]
+    channels = taken.graph_shape[1]
     block = blocks.pop() if blocks else channels
     parts = (_by_blocks(array, layout, channels, block) for array, layout in zip((target, source), layouts))
     return [(into, out_of) for into, out_of in zip(*parts) if into.size]
